@@ -20,6 +20,8 @@ export interface LogSession {
   durability: "local" | "remote";
   /** Tier 2 lacks nothing. */
   closed: boolean;
+  /** Opened by `migrate`, whose next run may take over unasked. */
+  migrating?: boolean;
 }
 
 export interface ShardRecord {

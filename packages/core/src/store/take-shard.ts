@@ -39,7 +39,8 @@ export async function takeShard(site: ShardSite, directory: DirectorySource): Pr
     tierWriter = new TierWriter(parts);
     const remote = await recover(site, directory, record.session, parts, tierWriter);
 
-    const session = { id: randomId(context.random), durability: settings.durability, closed: false };
+    const { durability, suspendRetention: migrating } = settings;
+    const session = { id: randomId(context.random), durability, closed: false, migrating };
     if (directory && settings.durability === "local") {
       const dataDirectory = await directory();
       await clearOldLogs(site, dataDirectory, record.session);
