@@ -7,6 +7,7 @@ export * from "./base/logger.js";
 export * from "./base/metrics.js";
 export * from "./base/retry.js";
 export * from "./leases/index.js";
+export { StoredFormat } from "./leases/stored.js";
 export { Committer, type CommitterOptions } from "./groups/committer.js";
 export type { Hold } from "./groups/offset-tracker.js";
 export {
@@ -48,3 +49,4 @@ export { openShardHost, type ShardHost } from "./store/shard-host.js";
 export type { ShardStore } from "./store/shard-store.js";
 export { ShardedStore, shardOf } from "./store/sharded-store.js";
 export { readRoot } from "./store/store-root.js";
+export { requireNoOwner } from "./tools/owners.js";

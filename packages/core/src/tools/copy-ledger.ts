@@ -16,6 +16,8 @@ const ledgerSchema = z.object({
   source: z.string(),
   /** How far each of its shards had come. */
   positions: z.array(count),
+  /** How many streams each had ever made. */
+  slots: z.array(count).default([]),
   /** The marks of the times that it had been set back. */
   rollbacks: z.array(z.string()).default([]),
   /** Each copied stream's id, and the end up to which it was to be copied. */

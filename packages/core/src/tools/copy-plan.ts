@@ -63,10 +63,11 @@ export async function planCopy(
   const listed = new Map<string, number>();
   for (const { info } of target.values()) if (ends.has(info.id)) listed.set(info.id, ends.get(info.id) ?? 0);
   for (const { info } of source.streams.values()) listed.set(info.id, info.nextSequenceNumber);
+  const { root, positions, slots } = source;
   return {
     deletions,
     unrelated: unrelated.sort(),
-    ledger: { source: source.root.id, positions: source.positions, rollbacks, streams: [...listed] },
+    ledger: { source: root.id, positions, slots, rollbacks, streams: [...listed] },
   };
 }
 
@@ -105,10 +106,30 @@ function checkLineage(
   if (ledger.positions.some((position, shard) => position > (source.positions[shard] ?? 0))) {
     throw refusal("The source is older now than it was at the last run", advice);
   }
+  if (hasOtherPast(source, ledger)) {
+    throw refusal(
+      "Since the last run, the source has been set back, as by a disk snapshot, and has gone another way",
+      advice,
+    );
+  }
   if (rollbacks.some((mark) => !ledger.rollbacks.includes(mark))) {
     throw refusal("Since the last run, the source has been set back to an older metadata export", advice);
   }
   if (source.streams.size === 0 && target.size > 0) {
     throw refusal("The source has no streams, and following it would empty the target", advice);
   }
+}
+
+/**
+ * A shard numbers its streams as it makes them. One that was set back has made too few, or has given a number that
+ * the last run saw to a stream that it did not. What it lost would otherwise pass for deleted.
+ */
+function hasOtherPast(source: StoreView, { slots, streams }: Ledger): boolean {
+  const seen = new Map(streams);
+  return (
+    slots.some((made, shard) => made > (source.slots[shard] ?? 0)) ||
+    [...source.streams.values()].some(
+      ({ info, shardIndex, slot }) => slot < (slots[shardIndex] ?? 0) && !seen.has(info.id),
+    )
+  );
 }

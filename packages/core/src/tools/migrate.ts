@@ -8,6 +8,7 @@ import type { StreamStore } from "../streams/contract.js";
 import { readLedger, writeLedger } from "./copy-ledger.js";
 import { planCopy, refusal } from "./copy-plan.js";
 import { copyStream } from "./copy-stream.js";
+import { requireNoOwner } from "./owners.js";
 import { compareAll, type ParityReport, type Side } from "./parity.js";
 import { isStranded, type StoreView, withView } from "./store-view.js";
 import { concurrencyOf, Meter, sum, type ToolOptions } from "./work.js";
@@ -74,6 +75,7 @@ export async function migrateStore(
     ).catch((error: unknown) => {
       if (!hasCode(error, "STORE_NOT_FOUND")) throw error;
     });
+    await requireNoOwner(to, { exceptMigration: true });
 
     // A data directory serves one store, and the default one is likely to be another's.
     const hasDirectory = to.dataDir !== undefined && dataDir !== source.storage.settings.dataDir;

@@ -13,17 +13,21 @@ import { checkRoot, createRoot, readRoot, type StoreRoot } from "../store/store-
 import type { StreamInfo, StreamRecord } from "../streams/contract.js";
 import { StoredShard } from "./stored-shard.js";
 
-const SHARDS_AT_ONCE = 4;
+export const SHARDS_AT_ONCE = 4;
 
 /** A stream as it was when its store was opened. Its owner may since have truncated or deleted it. */
 export class ViewedStream {
   readonly info: StreamInfo;
+  /** How many streams its shard had made before it. */
+  readonly slot: number;
 
   constructor(
     private readonly shard: FollowedShard,
     private readonly state: StreamState,
+    readonly shardIndex: number,
   ) {
     this.info = state.describe();
+    this.slot = state.slot;
   }
 
   read(from: number, to: number): AsyncGenerator<StreamRecord[]> {
@@ -46,6 +50,8 @@ export interface StoreView {
   streams: Map<string, ViewedStream>;
   /** How far each shard's log has come. */
   positions: number[];
+  /** How many streams each shard has ever made. */
+  slots: number[];
   /** False if an owner's local log may hold records that are not shown. */
   ownerClosed: boolean;
 }
@@ -87,39 +93,38 @@ export function withView<T>(
     const storage = { ...opened, settings: { ...opened.settings, pollIntervalMs: Infinity } };
     const root = await findRoot(storage);
     const budget = new Budget(storage.settings);
-    const shards: FollowedShard[] = [];
-    const positions = Array.from({ length: root.shards }, () => 0);
+    const shards = new Map<number, FollowedShard>();
+    const indexes = [...Array(root.shards).keys()];
     try {
-      await mapConcurrently(positions.keys(), SHARDS_AT_ONCE, async (index) => {
+      await mapConcurrently(indexes, SHARDS_AT_ONCE, async (index) => {
         try {
           const stored = new StoredShard(storage, root, index);
           await stored.refreshWithLog();
           if (!mayBeUnfinished) stored.requireTable();
-          const shard = await FollowedShard.open({ storage, root, index, budget });
+          shards.set(index, await FollowedShard.open({ storage, root, index, budget }));
           budget.openShards++;
-          shards.push(shard);
-          positions[index] = shard.state.position;
         } catch (error) {
           if (!onDamage || !hasCode(error, "DATA_DAMAGED", "METADATA_MISSING")) throw error;
           onDamage(index, error);
         }
       });
-      const streams = shards
-        .flatMap((shard) =>
+      const streams = [...shards]
+        .flatMap(([index, shard]) =>
           [...shard.state.bySlot.values()]
             .filter(({ identity }) => !isStaging(identity.name))
-            .map((state) => new ViewedStream(shard, state)),
+            .map((state) => new ViewedStream(shard, state, index)),
         )
         .sort((a, b) => (a.info.name < b.info.name ? -1 : 1));
       return await work({
         storage,
         root,
         streams: new Map(streams.map((stream) => [stream.info.name, stream])),
-        positions,
-        ownerClosed: shards.every((shard) => shard.status().ownerClosed),
+        positions: indexes.map((index) => shards.get(index)?.state.position ?? 0),
+        slots: indexes.map((index) => shards.get(index)?.state.nextSlot ?? 0),
+        ownerClosed: [...shards.values()].every((shard) => shard.status().ownerClosed),
       });
     } finally {
-      await Promise.all(shards.map((shard) => shard.close()));
+      await Promise.all(Array.from(shards.values(), (shard) => shard.close()));
     }
   });
 }

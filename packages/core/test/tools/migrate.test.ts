@@ -5,6 +5,7 @@ import {
   importMetadata,
   MemoryChunkStorage,
   migrateStore,
+  openStore,
 } from "@tierline/core";
 import { expect, test } from "vitest";
 import { temporaryDirectory } from "../../../../test/support/temporary.js";
@@ -125,6 +126,21 @@ test.each<[string, (stores) => Promise<object>]>([
       return from;
     },
   ],
+  ...Object.entries({
+    "has made no stream since": () => {},
+    "has made another stream since": (store) => store.createStream("other"),
+    "has used the lost stream's name again": (store) => store.createStream("lost"),
+  }).map(([what, moveOn]): [string, (stores) => Promise<object>] => [
+    `a disk snapshot of its source that ${what}`,
+    async ({ from, to }) => {
+      const snapshot = cloned(from);
+      await using(from, (store) => store.createStream("lost", { records: ["only in the backup"] }));
+      await migrateStore(from, to);
+      await using(snapshot, moveOn);
+      for (const value of "xyz") await on(snapshot, "a", (stream) => stream.append(value));
+      return snapshot;
+    },
+  ]),
   [
     "a source that went another way",
     async ({ from, to }) => {
@@ -141,6 +157,17 @@ test.each<[string, (stores) => Promise<object>]>([
   const before = fingerprint(stores.to.dataDir);
   await expect(migrateStore(from, stores.to)).rejects.toMatchObject({ code: "MIGRATION_REFUSED" });
   expect(fingerprint(stores.to.dataDir)).toEqual(before);
+});
+
+test("a live owner of a remote target is fenced only with takeover", async () => {
+  const { from, to } = await pair();
+  const owner = await openStore({ ...to, durability: "remote" });
+  const own = await owner.createStream("own");
+  await expect(migrateStore(from, to)).rejects.toMatchObject({ code: "TAKEOVER_REQUIRED" });
+  await own.append("still the owner");
+  expect((await migrateStore(from, { ...to, takeover: true })).parity.equal).toBe(true);
+  await expect(own.append("fenced")).rejects.toMatchObject({ code: "NOT_PRIMARY" });
+  await expect(owner.close()).rejects.toMatchObject({ code: "NOT_PRIMARY" });
 });
 
 test("what the source's owner drops in the middle of a run is passed over", async () => {
