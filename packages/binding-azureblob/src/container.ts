@@ -6,8 +6,10 @@ import {
 } from "@azure/storage-blob";
 import { TierlineError } from "@tierline/core";
 import { invalidArgument } from "@tierline/core/toolkit";
-import { translate } from "./errors.js";
+import { answered, translate } from "./errors.js";
 import type { AzureBlobSettings } from "./options.js";
+
+type Work<T> = (options: { abortSignal?: AbortSignal }) => Promise<T>;
 
 /** A connection to one container. Its calls fail with Tierline's errors. */
 export class Container {
@@ -23,17 +25,29 @@ export class Container {
     this.#mayCreate = settings.createContainer;
   }
 
-  async call<T>(
-    name: string,
-    signal: AbortSignal | undefined,
-    work: (options: { abortSignal?: AbortSignal }) => Promise<T>,
-  ): Promise<T> {
-    signal?.throwIfAborted();
-    const options = { abortSignal: signal };
+  /** Only a write creates the container. */
+  async write<T>(name: string, signal: AbortSignal | undefined, work: Work<T>): Promise<T> {
+    if (this.#mayCreate) await this.#send(name, signal, (http) => this.client.createIfNotExists(http));
+    return this.#send(name, signal, work);
+  }
+
+  /** `undefined` if the container is yet to be created, and so holds nothing. */
+  async look<T>(name: string, signal: AbortSignal | undefined, work: Work<T>): Promise<T | undefined> {
+    const mayCreate = this.#mayCreate;
     try {
-      if (this.#mayCreate) await this.client.createIfNotExists(options);
+      return await this.#send(name, signal, work);
+    } catch (error) {
+      if (mayCreate && answered(error, "ContainerNotFound")) return undefined;
+      throw error;
+    }
+  }
+
+  async #send<T>(name: string, signal: AbortSignal | undefined, work: Work<T>): Promise<T> {
+    signal?.throwIfAborted();
+    try {
+      const result = await work({ abortSignal: signal });
       this.#mayCreate = false;
-      return await work(options);
+      return result;
     } catch (error) {
       signal?.throwIfAborted();
       throw translate(error, this.#where, name);

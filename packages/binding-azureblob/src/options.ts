@@ -21,7 +21,9 @@ export const optionsSchema = z
       )
       .describe("The container"),
     prefix: folderPrefix.describe("A folder in the container"),
-    createContainer: flag.default(false).describe("Create the container if it is missing at first use"),
+    createContainer: flag
+      .default(false)
+      .describe("Create the container at the first write, if it is missing"),
     connectionString: text.optional().describe("Names the account and holds its key or SAS"),
     accountName: text
       .regex(/^[a-z0-9]+$/, "must be lower-case letters and digits")

@@ -11,7 +11,7 @@ import {
   hasCode,
   type StagedUpload,
 } from "@tierline/core";
-import { chunkExists, readRangeReply, versionMismatch } from "@tierline/core/toolkit";
+import { chunkExists, chunkNotFound, readRangeReply, versionMismatch } from "@tierline/core/toolkit";
 import type { Container } from "./container.js";
 import { answered, confirmed, isTaken } from "./errors.js";
 
@@ -68,7 +68,7 @@ export class AzureBlobChunkStorage implements ChunkStorage {
   async read(name: string, { offset = 0, length, signal }: ChunkReadOptions = {}): Promise<Uint8Array> {
     const blob = this.#container.blob(name);
     try {
-      return await this.#container.call(name, signal, async (http) => {
+      const data = await this.#container.look(name, signal, async (http) => {
         // To the SDK, a count of 0 means all of it.
         const reply = await blob.download(offset, length === 0 ? 1 : length, {
           ...http,
@@ -78,6 +78,8 @@ export class AzureBlobChunkStorage implements ChunkStorage {
         const body = reply.readableStreamBody as Readable;
         return (await readRangeReply({ body, contentLength, contentRange }, { offset, length, signal })).data;
       });
+      if (!data) throw chunkNotFound(name);
+      return data;
     } catch (error) {
       if (answered(error, "InvalidRange", "InvalidPageRange")) return Buffer.alloc(0);
       throw error;
@@ -87,7 +89,7 @@ export class AzureBlobChunkStorage implements ChunkStorage {
   async stat(name: string, { signal }: CallOptions = {}): Promise<ChunkInfo | undefined> {
     const blob = this.#container.blob(name);
     try {
-      return await this.#container.call(name, signal, async (http) => {
+      return await this.#container.look(name, signal, async (http) => {
         const reply = await blob.getProperties(http);
         return describe(name, { ...reply, etag: confirmed(reply) }, reply.metadata);
       });
@@ -101,7 +103,7 @@ export class AzureBlobChunkStorage implements ChunkStorage {
     const { client, settings } = this.#container;
     let continuationToken: string | undefined;
     do {
-      const page = await this.#container.call(prefix, signal, async (http) => {
+      const page = await this.#container.look(prefix, signal, async (http) => {
         const pages = client
           .listBlobsFlat({ ...http, prefix: settings.prefix + prefix, includeMetadata: true })
           .byPage({ continuationToken, maxPageSize: settings.listPageSize });
@@ -109,6 +111,7 @@ export class AzureBlobChunkStorage implements ChunkStorage {
         if (next.done || !next.value.containerName) throw new Error("the reply was not a page of a listing");
         return next.value;
       });
+      if (!page) return;
       for (const { name, properties, metadata } of page.segment.blobItems) {
         const info = describe(name.slice(settings.prefix.length), properties, metadata);
         if (info) yield info;
@@ -120,7 +123,7 @@ export class AzureBlobChunkStorage implements ChunkStorage {
   async delete(name: string, { signal }: CallOptions = {}): Promise<void> {
     const blob = this.#container.blob(name);
     try {
-      await this.#container.call(name, signal, (http) => blob.delete(http));
+      await this.#container.look(name, signal, (http) => blob.delete(http));
     } catch (error) {
       if (!hasCode(error, "CHUNK_NOT_FOUND") && !answered(error, "DirectoryIsNotEmpty")) throw error;
     }
@@ -134,7 +137,7 @@ export class AzureBlobChunkStorage implements ChunkStorage {
     const blockId = (index: number): string => btoa(uploadId + String(index).padStart(6, "0"));
     return {
       async stage(index, data, { signal } = {}) {
-        await container.call(name, signal, (http) =>
+        await container.write(name, signal, (http) =>
           blob.stageBlock(blockId(index), asBuffer(data), data.length, http),
         );
         return "released";
@@ -142,7 +145,7 @@ export class AzureBlobChunkStorage implements ChunkStorage {
       commit: async (blockCount, { signal, attributes: metadata = initial.attributes } = {}) => {
         const ids = Array.from({ length: blockCount }, (_, index) => blockId(index));
         try {
-          await container.call(name, signal, (http) =>
+          await container.write(name, signal, (http) =>
             blob.commitBlockList(ids, { ...http, metadata, conditions: IF_ABSENT }).then(confirmed),
           );
         } catch (error) {
@@ -163,7 +166,7 @@ export class AzureBlobChunkStorage implements ChunkStorage {
     options: CreateOptions,
   ): Promise<string> {
     const blob = this.#container.blob(name);
-    return this.#container.call(name, options.signal, (http) =>
+    return this.#container.write(name, options.signal, (http) =>
       blob
         .upload(asBuffer(data), data.length, { ...http, conditions, metadata: options.attributes })
         .then(confirmed),

@@ -2,6 +2,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { ContainerClient, ContainerSASPermissions } from "@azure/storage-blob";
 import binding from "@tierline/binding-azureblob";
+import { openStore } from "@tierline/core";
 import { collect } from "@tierline/core/toolkit";
 import { describe, expect, onTestFinished, test } from "vitest";
 import {
@@ -114,6 +115,13 @@ describe("the container", () => {
     await Promise.all([first.create("a", data), second.create("b", data)]);
     await new ContainerClient(connectionString, options.container).delete();
     await expectEveryCallToFail(first, { code: "STORAGE_NOT_FOUND" });
+  });
+
+  test("is not created by a read-only opening", async () => {
+    const azureblob = { connectionString, container: uniqueName(), createContainer: true };
+    const options = { storageImplementation: "azureblob", bindings: [binding], azureblob, readOnly: true };
+    await expect(openStore(options)).rejects.toMatchObject({ code: "STORE_NOT_FOUND" });
+    expect(await new ContainerClient(connectionString, azureblob.container).exists()).toBe(false);
   });
 
   test("an unreachable one is STORAGE_UNAVAILABLE, and names the endpoint", async () => {
