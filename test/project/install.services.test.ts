@@ -144,15 +144,23 @@ test("every package installs from its tarball on this Node, loads, and has types
   await expectServer(project, join(project, "node_modules/.bin/tierline"), "serve");
 });
 
-test("an install from git gives npx tierline, and takes bindings beside it", async () => {
+test("an install from git gives npx tierline, with bindings added before it, with it and after it", async () => {
   const project = emptyProject();
-  await install(project, `git+file://${await snapshot()}`);
-  await expectMainJob(project, "filesystem");
+  await install(project, ...(await pack("packages/binding-fs")));
+  await install(project, `git+file://${await snapshot()}`, ...(await pack("examples/tierline-binding-flat")));
+  for (const binding of ["filesystem", "flat"]) await expectMainJob(project, binding);
   await expectServer(project, join(project, "node_modules/.bin/tierline"), "serve");
 
-  await install(project, ...(await pack("examples/tierline-binding-flat", "packages/binding-fs")));
-  await expectMainJob(project, "flat");
-  expect((await tierline(project, "bindings", "--json")).stdout).toContain("@tierline/binding-fs");
+  await install(project, ...(await pack("packages/binding-hdfs")));
+  const bindings = JSON.parse((await tierline(project, "bindings", "--json")).stdout);
+  const loaded = bindings.filter(({ problem }) => !problem).map(({ name }) => name);
+  expect(loaded.toSorted((a, b) => a.localeCompare(b))).toEqual([
+    "filesystem",
+    "flat",
+    "hdfs",
+    "memory",
+    "nfs",
+  ]);
 });
 
 test("in a fresh clone, npm start installs, builds and serves, and then npx tierline, npm test and lerna work", async () => {

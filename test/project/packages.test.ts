@@ -22,6 +22,11 @@ test.each(workspaces())("$folder is ready to publish", ({ folder, directory, man
   // Everything between core and the CLI plugs into the application's own copy of core.
   if (folder !== "core" && folder !== "cli")
     expect(manifest.peerDependencies).toHaveProperty(["@tierline/core"]);
+  // Or else npm asks the registry for core when it comes from git.
+  if (folder.startsWith("binding-")) {
+    expect(manifest.peerDependencies["@tierline/core"]).toBe("*");
+    expect(manifest.peerDependenciesMeta["@tierline/core"].optional).toBe(true);
+  }
 });
 
 test("only the hdfs binding depends on webhdfs", () => {
