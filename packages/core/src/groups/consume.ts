@@ -52,6 +52,7 @@ export async function consume(topic: Topic, options: ConsumeOptions): Promise<Su
     }
   };
   const slotCount = concurrency ?? (ordering === "key" ? DEFAULT_KEY_CONCURRENCY : undefined);
+  const pacer = new Pacer(context.clock);
   const handling: HandlingOptions = {
     handler,
     attempts,
@@ -59,8 +60,8 @@ export async function consume(topic: Topic, options: ConsumeOptions): Promise<Su
     drainTimeoutMs: membership.drainTimeoutMs,
     context,
     onError,
-    slots: slotCount === undefined ? undefined : new Slots(slotCount),
-    pacer: new Pacer(context.clock),
+    slots: slotCount === undefined ? undefined : new Slots(slotCount, pacer),
+    pacer,
     counters: {
       records: counter("tierline_group_records_total", "Records that a group handled or dead-lettered."),
       failures: counter("tierline_group_handler_failures_total", "Calls of a handler that failed."),

@@ -1,12 +1,22 @@
 import { setMaxListeners } from "node:events";
-import { KeyedQueue, Notifier } from "../base/async.js";
+import { Notifier } from "../base/async.js";
+import { asBuffer } from "../base/bytes.js";
+import { invariant } from "../base/errors.js";
 import type { Assignment, TopicRecord } from "../topics/contract.js";
 import type { Committer } from "./committer.js";
 import { type HandlingOptions, recordHandler } from "./record-handler.js";
+import type { Task } from "./slots.js";
 
 /** How far one partition reads ahead of its slowest keys. */
 const MAX_PENDING_RECORDS = 4096;
 const MAX_PENDING_BYTES = 32 * 1024 * 1024;
+/** Reading goes on once there is room for many, rather than for each. */
+const RESUME_BELOW_RECORDS = MAX_PENDING_RECORDS - 256;
+
+/** A record's first attempt, and the next record of its key. */
+interface KeyedTask extends Task {
+  next: KeyedTask | undefined;
+}
 
 /** One record at a time. */
 export async function inPartitionOrder(
@@ -58,6 +68,8 @@ export async function inKeyOrder(
   committer: Committer,
   options: HandlingOptions,
 ): Promise<void> {
+  const { slots } = options;
+  invariant(slots, "key order has a limit on its handlers");
   const stop = new AbortController();
   const stopped = stop.signal;
   setMaxListeners(0, stopped);
@@ -81,46 +93,53 @@ export async function inKeyOrder(
   assignment.revoked.addEventListener("abort", revoke);
   assignment.lost.addEventListener("abort", abandon);
   const handler = recordHandler(assignment, stopped, options, admit);
-  const { pacer } = options;
-  const lanes = new KeyedQueue();
+  /** The last unfinished record of each key. */
+  const tails = new Map<string, KeyedTask>();
   const progress = new Notifier();
   const pending = { records: 0, bytes: 0 };
 
-  function submit(record: TopicRecord): void {
-    const { key, value, offset } = record;
+  const submit = (record: TopicRecord): void => {
+    const { value, offset } = record;
+    const key = record.key && asBuffer(record.key).toString("latin1");
     const hold = committer.hold(offset);
-    const lane = key ? [Buffer.from(key.buffer, key.byteOffset, key.length).toString("latin1")] : [];
+    const leave = (): void => {
+      pending.bytes -= value.length;
+      if (--pending.records < RESUME_BELOW_RECORDS) progress.notify();
+      if (task.next) slots.submit(task.next);
+      else if (key !== undefined) tails.delete(key);
+    };
+    const resolve = (): void => {
+      hold.release();
+      options.counters.records.add(1);
+      leave();
+    };
+    const task: KeyedTask = {
+      next: undefined,
+      work: () => handler.beginInSlot(record),
+      resolve,
+      reject: (firstError) =>
+        void handler.recover(record, firstError).then(resolve, (error: unknown) => {
+          // No later record may start: it could have the same key.
+          stopAt(offset, error);
+          leave();
+        }),
+    };
     pending.records++;
     pending.bytes += value.length;
-    void lanes.run(lane, async () => {
-      try {
-        if (pacer.isDue()) await pacer.breathe();
-        try {
-          await handler.begin(record);
-        } catch (error) {
-          await handler.recover(record, error);
-        }
-        hold.release();
-        options.counters.records.add(1);
-      } catch (error) {
-        // No later record may start: it could have the same key.
-        stopAt(offset, error);
-      } finally {
-        pending.records--;
-        pending.bytes -= value.length;
-        progress.notify();
-      }
-    });
-  }
+    const previous = key === undefined ? undefined : tails.get(key);
+    if (key !== undefined) tails.set(key, task);
+    if (previous) previous.next = task;
+    else slots.submit(task);
+  };
 
   async function feed(): Promise<void> {
     for await (const { records, nextOffset } of assignment.batches()) {
       for (const record of records) {
+        committer.advance(record.offset);
         while (pending.records >= MAX_PENDING_RECORDS || pending.bytes >= MAX_PENDING_BYTES)
           await progress.wait();
         if (stopped.aborted) return;
         submit(record);
-        committer.advance(record.offset + 1n);
       }
       committer.advance(nextOffset);
     }

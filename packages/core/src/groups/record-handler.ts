@@ -34,6 +34,8 @@ export interface HandlingOptions {
 export interface RecordHandler {
   /** The first attempt. Gives what the handler gives. */
   begin(record: TopicRecord): unknown;
+  /** The first attempt, for a caller that has a slot. */
+  beginInSlot(record: TopicRecord): unknown;
   /** The other attempts, then the dead letter. Rejects, with the record unfinished, once it is stopped. */
   recover(record: TopicRecord, error: unknown): Promise<void>;
 }
@@ -49,12 +51,13 @@ export function recordHandler(
   const first: Delivery = Object.freeze({ attempt: 1, signal: assignment.lost });
   const pauses = { initialDelayMs: retryDelayMs, maxDelayMs: Math.max(retryDelayMs, MAX_RETRY_DELAY_MS) };
 
+  function callInSlot(record: TopicRecord, delivery: Delivery): unknown {
+    admit(record);
+    return handler(record, delivery);
+  }
+
   function call(record: TopicRecord, delivery: Delivery): unknown {
-    if (!slots) return handler(record, delivery);
-    return slots.run(() => {
-      admit(record);
-      return handler(record, delivery);
-    });
+    return slots ? slots.run(() => callInSlot(record, delivery)) : handler(record, delivery);
   }
 
   async function recover(record: TopicRecord, firstError: unknown): Promise<void> {
@@ -84,5 +87,9 @@ export function recordHandler(
     }
   }
 
-  return { begin: (record) => call(record, first), recover };
+  return {
+    begin: (record) => call(record, first),
+    beginInSlot: (record) => callInSlot(record, first),
+    recover,
+  };
 }
