@@ -77,3 +77,11 @@ export function minuteAndSecond(time: number): string {
 export function fileExtension(format: string, compression: BlobSettings["compression"]): string {
   return `.${format}${compression === "gzip" ? ".gz" : ""}`;
 }
+
+/** Of one of a topic's files. */
+export function formatOfName(name: string): { format: "avro" | "ndjson"; compression: "none" | "gzip" } {
+  return {
+    format: /\.avro(\.gz)?$/.test(name) ? "avro" : "ndjson",
+    compression: name.endsWith(".gz") ? "gzip" : "none",
+  };
+}

@@ -2,16 +2,23 @@ import { describe } from "vitest";
 import { startAzurite, temporaryDirectory } from "../../../test/support/index.js";
 import { fiveOperations, open } from "./helpers.js";
 import { networkCases, sinkCases } from "./sink-cases.js";
+import { takeoverCases } from "./takeover-cases.js";
 
 describe("on filesystem", () => {
-  sinkCases(() => open({ dataDir: temporaryDirectory() }));
+  const fresh = () => open({ dataDir: temporaryDirectory() });
+  sinkCases(fresh);
+  takeoverCases(fresh);
 });
 
 describe("on a binding with only the five operations", () => {
-  sinkCases(async () => fiveOperations(await open({ dataDir: temporaryDirectory() })));
+  const fresh = async () => fiveOperations(await open({ dataDir: temporaryDirectory() }));
+  sinkCases(fresh);
+  takeoverCases(fresh);
 });
 
 describe("on Azurite", () => {
-  sinkCases(async () => open(await (await startAzurite()).freshOptions()));
+  const fresh = async () => open(await (await startAzurite()).freshOptions());
+  sinkCases(fresh);
+  takeoverCases(fresh);
   networkCases(startAzurite, ({ url }) => url.includes("comp=blocklist"));
 });

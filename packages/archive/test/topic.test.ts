@@ -1,45 +1,20 @@
-import { MemoryChunkStorage, openStore } from "@tierline/core";
 import { deferred, silentLogger } from "@tierline/core/toolkit";
-import { expect, onTestFinished, test, vi } from "vitest";
-import { temporaryDirectory } from "../../../test/support/index.js";
-import { archiveTopic } from "../src/index.js";
-import { blobs, click, clicks, intercepted, names, range, UNTIL } from "./helpers.js";
-
-const NOON = Date.parse("2024-03-09T12:00:00Z");
-
-async function setUp(storeOptions = {}) {
-  const store = await openStore({ dataDir: temporaryDirectory(), logLevel: "silent", ...storeOptions });
-  onTestFinished(() => store.close());
-  const topic = await store.createTopic("clicks");
-  const storage = new MemoryChunkStorage();
-  const append = async (records, to = topic) => {
-    await to.appendBatch(records.map((record) => ({ timestamp: NOON, ...record })));
-    await store.flush();
-  };
-  const start = async (options = {}, from = topic) => {
-    const archiver = await archiveTopic(from, { storage, maxBlobAgeMs: 20, ...options });
-    onTestFinished(() => archiver.stop().catch(() => {}));
-    return archiver;
-  };
-  const committed = (offset, group = "archive", of = topic) =>
-    vi.waitFor(async () => expect((await of.lag(group))[0]?.committedOffset).toBe(BigInt(offset)), UNTIL);
-  const archived = async () => (await blobs(storage)).map((rows) => rows.map((row) => row.sequenceNumber));
-  return { store, topic, storage, append, start, committed, archived };
-}
-
-const values = (count, from = 0) => clicks(count, from).map((record) => ({ value: JSON.stringify(record) }));
+import { expect, test, vi } from "vitest";
+import { blobs, click, names, range, UNTIL } from "./helpers.js";
+import { interceptedFiles, NOON, setUp, values } from "./topic-helpers.js";
 
 test("files are named by partition and first record, dated by it, and roll at the hour", async () => {
   const { storage, append, start, committed, archived } = await setUp();
   await append([0, 1, 2, 3_600_000, 5].map((offset) => ({ value: "", timestamp: NOON + offset })));
   await start({ maxRecordsPerBlob: 2, maxBlobAgeMs: "1h", prefix: "clicks", layout: "hive" });
   await committed(5);
-  expect((await names(storage)).map((name) => name.replace(/-[0-9a-f]{8}\./, "."))).toEqual([
+  expect((await names(storage)).map((name) => name.replace(/-[0-9a-f]{8}\b/, ""))).toEqual([
+    ...["0", "2", "3"].map((end) => `clicks/_claims/clicks/0/${end.padStart(20, "0")}-0`),
     "clicks/clicks/partition=0/dt=2024-03-09/hour=12/00000000000000000000.ndjson",
     "clicks/clicks/partition=0/dt=2024-03-09/hour=12/00000000000000000002.ndjson",
     "clicks/clicks/partition=0/dt=2024-03-09/hour=13/00000000000000000003.ndjson",
   ]);
-  expect(await archived()).toEqual([[0, 1], [2], [3, 4]]);
+  expect(await archived("clicks/clicks/")).toEqual([[0, 1], [2], [3, 4]]);
 });
 
 const place = { partitionId: 0, sequenceNumber: 0, timestamp: NOON };
@@ -84,14 +59,14 @@ test.each([2, 8])(
     const { storage, append, start, committed, archived } = await setUp();
     await append(values(8));
     const [stalled, wake] = [deferred(), deferred()];
-    const slow = intercepted(storage, (_, go) => {
+    const slow = interceptedFiles(storage, (_, go) => {
       stalled.resolve();
       return wake.promise.then(go);
     });
     await start({ storage: slow, maxRecordsPerBlob: 5 });
     await stalled.promise;
     let hasWritten = false;
-    const once = intercepted(storage, (_, go) => {
+    const once = interceptedFiles(storage, (_, go) => {
       if (hasWritten) return Promise.reject(new Error("refused on purpose"));
       hasWritten = true;
       return go();
@@ -110,7 +85,9 @@ test("the checkpoint does not pass a file that failed, and the file is written a
   const { topic, storage, append, start, committed, archived } = await setUp();
   await append(values(3));
   let isBroken = true;
-  const flaky = intercepted(storage, (_, go) => (isBroken ? Promise.reject(new Error("refused")) : go()));
+  const flaky = interceptedFiles(storage, (_, go) =>
+    isBroken ? Promise.reject(new Error("refused")) : go(),
+  );
   const failed = deferred<unknown>();
   await start({ storage: flaky, onError: failed.resolve });
   await failed.promise;
@@ -157,6 +134,36 @@ test.each(["avro", "ndjson"])("a damaged newest file stops the run (%s)", async 
   const name = (await names(storage)).at(-1) as string;
   await storage.overwrite(name, (await storage.read(name)).subarray(0, -5));
   await expect((await start()).done).rejects.toMatchObject({ code: "ARCHIVE_DAMAGED", details: { name } });
+});
+
+test.each([
+  ["ARCHIVE_DAMAGED", () => "{"],
+  ["ARCHIVE_DAMAGED", (claim) => claim.replace("clicks/0/", "other/0/")],
+  ["FORMAT_TOO_NEW", (claim) => claim.replace('"version":1', '"version":2')],
+])("a claim that cannot be used stops the run with %s (%#)", async (code, change) => {
+  const { storage, append, start, committed } = await setUp();
+  await append(values(3));
+  const first = await start();
+  await committed(3);
+  await first.stop();
+  const [claim] = await names(storage, "_claims/");
+  await storage.overwrite(claim, Buffer.from(change(String(Buffer.from(await storage.read(claim))))));
+  await storage.delete((await names(storage))[0]);
+  await expect((await start({ group: "again" })).done).rejects.toMatchObject({ code });
+  expect(await names(storage, "")).toEqual([claim]);
+});
+
+test("it goes on when every claim, and every file but the newest, is deleted", async () => {
+  const { storage, append, start, committed, archived } = await setUp();
+  await append(values(4));
+  const first = await start({ maxRecordsPerBlob: 2, maxBlobAgeMs: "1h" });
+  await committed(4);
+  await first.stop();
+  for (const name of (await names(storage, "")).slice(0, -1)) await storage.delete(name);
+  await append(values(1, 4));
+  await start({ group: "again" });
+  await committed(5, "again");
+  expect(await archived()).toEqual([[2, 3], [4]]);
 });
 
 test("a new topic of the same name is archived from its start", async () => {

@@ -14,8 +14,9 @@ import { isRefusal } from "../formats/refusal.js";
 import { partitionFolder } from "../names.js";
 import { type BlobOptions, blobOptions, callback } from "../options.js";
 import { Uploader } from "../upload/uploader.js";
-import { type Job, PartitionArchiver } from "./partition-archiver.js";
-import { type RowOptions, rowWriter } from "./rows.js";
+import type { Job } from "./job.js";
+import { PartitionArchiver } from "./partition-archiver.js";
+import { emptyFile, type RowOptions, rowWriter } from "./rows.js";
 
 export interface ArchiveTopicOptions extends BlobOptions, RowOptions {
   /** Archivers of one group share the partitions. Default `archive`. */
@@ -58,7 +59,15 @@ export async function archiveTopic(topic: Topic, options: ArchiveTopicOptions): 
     metrics: parsed.metrics ?? metrics,
   });
   const uploader = await Uploader.open(settings, context);
-  const job: Job = { topic, uploader, writer, format: chosenFormat(parsed), maxBlobAgeMs, skipInvalid };
+  const job: Job = {
+    topic,
+    uploader,
+    writer,
+    format: chosenFormat(parsed),
+    emptyFile: (name) => emptyFile(name, parsed),
+    maxBlobAgeMs,
+    skipInvalid,
+  };
   const close = (): Promise<void> => uploader.close(settings.closeTimeoutMs);
 
   const stuck = deferred<never>();
@@ -73,7 +82,7 @@ export async function archiveTopic(topic: Topic, options: ArchiveTopicOptions): 
       drainTimeoutMs: settings.closeTimeoutMs,
       consume: (assignment) =>
         new PartitionArchiver(job, assignment).run().catch((error: unknown) => {
-          if (!isRefusal(error) && !hasCode(error, "ARCHIVE_DAMAGED")) throw error;
+          if (!isRefusal(error) && !hasCode(error, "ARCHIVE_DAMAGED", "FORMAT_TOO_NEW")) throw error;
           stuck.reject(error);
         }),
     })

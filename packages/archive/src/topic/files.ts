@@ -1,72 +1,138 @@
 import { createHash } from "node:crypto";
-import { type ChunkInfo, type Topic, type TopicRecord, TierlineError } from "@tierline/core";
-import { messageOf } from "@tierline/core/toolkit";
-import { fileExtension, hourFolder, partitionFolder } from "../names.js";
-import type { BlobSettings } from "../options.js";
-import { lastSequenceNumber } from "./last-row.js";
+import { type ChunkStorage, type TopicRecord, TierlineError } from "@tierline/core";
+import { chunkExists, hasCode, StoredFormat } from "@tierline/core/toolkit";
+import { z } from "zod";
+import { checkedPrefix, fileExtension, hourFolder, partitionFolder } from "../names.js";
+import type { Job } from "./job.js";
+import { lastRowIn } from "./last-row.js";
 
-const READ_BYTES = 4 * 1024 * 1024;
+/** No stream's folder starts with "_", and data tools pass over those that do. */
+const CLAIMS_FOLDER = "_claims";
+
+function damagedClaim(name: string): TierlineError {
+  const message = `${JSON.stringify(name)} is not a claim on one of its partition's files. Stop every archiver of the topic, and delete it.`;
+  return new TierlineError("ARCHIVE_DAMAGED", message, { details: { name } });
+}
+
+/** `file` lacks the prefix, so that an archive can be moved whole. */
+const claimFormat = new StoredFormat("archive-claim", z.object({ file: z.string() }), damagedClaim);
+
+const padded = (sequenceNumber: bigint): string => String(sequenceNumber).padStart(20, "0");
 
 /**
- * One partition's files. Each starts with the record after the one before, and that record alone decides its name.
- * So two writers that reach the same point ask for the same name, and only one gets it.
+ * One partition's files, as a chain in which no file can have two successors.
+ *
+ * A commit may land at any later time, and only a taken name can stop it. Its name cannot always be worked out:
+ *
+ *     A begins to commit records 10 to 19, under the number and date of 10, and stalls.
+ *     Retention drops 10 to 14, and with them that date.
+ *     B takes over, and commits 15 to 19 under another name. A's commit lands.
+ *
+ * So a writer first records its file's name in a claim, whose own name depends only on where the files end. A writer
+ * that wants another name puts an empty file under the claimed one, and then opens the next round of claims.
  */
 export class PartitionFiles {
-  readonly #folder: string;
+  readonly #storage: ChunkStorage;
+  readonly #prefix: string;
   /** Keeps the files of a topic apart from those of an earlier one of the same name, whose numbers it reuses. */
   readonly #topicTag: string;
+  readonly #fileName: RegExp;
+  /** Earlier files may have any layout. */
+  readonly #folders: { time: string; hive: string };
+  readonly #claimsFolder: string;
 
   constructor(
-    private readonly settings: BlobSettings,
-    private readonly topic: Topic,
+    private readonly job: Job,
     private readonly partition: number,
   ) {
-    this.#folder = partitionFolder(settings, topic.name, String(partition));
-    this.#topicTag = createHash("sha256").update(topic.id).digest("hex").slice(0, 8);
+    const { storage, prefix } = job.uploader.settings;
+    const folder = (layout: "time" | "hive", prefix: string): string =>
+      partitionFolder({ prefix, layout }, job.topic.name, String(partition));
+    this.#storage = storage;
+    this.#prefix = checkedPrefix(prefix);
+    this.#topicTag = createHash("sha256").update(job.topic.id).digest("hex").slice(0, 8);
+    this.#fileName = new RegExp(`/(\\d{20})-${this.#topicTag}(?:-\\d+)?\\.(?:avro|ndjson)(?:\\.gz)?$`);
+    this.#folders = { time: folder("time", prefix), hive: folder("hive", prefix) };
+    this.#claimsFolder = folder("time", this.#prefix + CLAIMS_FOLDER);
   }
 
-  nameFor(first: TopicRecord, format: string): string {
-    const { layout, compression } = this.settings;
-    const stem = `${String(first.offset).padStart(20, "0")}-${this.#topicTag}`;
-    return this.#folder + hourFolder(layout, first.timestamp) + stem + fileExtension(format, compression);
-  }
-
-  /** One past the last record in any file, whatever the format and layout that it was written in; else 0. */
+  /** One past the last record in any file; else 0. */
   async end(signal: AbortSignal): Promise<bigint> {
-    const pattern = new RegExp(`/(\\d{20})-${this.#topicTag}\\.(?:avro|ndjson)(?:\\.gz)?$`);
-    let newest: { file: ChunkInfo; first: bigint } | undefined;
-    for (const layout of ["time", "hive"] as const) {
-      const folder = partitionFolder({ ...this.settings, layout }, this.topic.name, String(this.partition));
-      for await (const file of this.settings.storage.list(folder, { signal })) {
-        const digits = pattern.exec(file.name)?.[1];
-        if (digits && BigInt(digits) > (newest?.first ?? -1n)) newest = { file, first: BigInt(digits) };
-      }
+    const empty = new Set<string>();
+    for (;;) {
+      const name = await this.#newest(empty, signal);
+      if (name === undefined) return 0n;
+      const last = await this.#lastIn(name, signal);
+      if (last !== undefined) return last + 1n;
+      empty.add(name);
     }
-    return newest ? (await this.#lastIn(newest.file, newest.first, signal)) + 1n : 0n;
   }
 
-  async #lastIn({ name, size }: ChunkInfo, first: bigint, signal: AbortSignal): Promise<bigint> {
-    const { storage } = this.settings;
-    let isStorageAtFault = false;
-    async function* stored(): AsyncIterable<Uint8Array> {
-      for (let offset = 0; offset < size; offset += READ_BYTES) {
-        yield await storage.read(name, { offset, length: READ_BYTES, signal }).catch((error: unknown) => {
-          isStorageAtFault = true;
-          throw error;
-        });
+  /** Gives the only name under which a file can now follow `end`. CHUNK_EXISTS if one follows it already. */
+  async claimNext(end: bigint, first: TopicRecord, signal: AbortSignal): Promise<string> {
+    for (let round = 0; ; round++) {
+      const wanted = this.#nameFor(first, round);
+      const claimed = await this.#claim(end, round, wanted, signal);
+      if (claimed !== wanted) await this.#fence(claimed, signal);
+      else if (!(await this.#storage.stat(wanted, { signal }))) return wanted;
+      if ((await this.#lastIn(claimed, signal)) !== undefined) throw chunkExists(claimed);
+    }
+  }
+
+  /** The round is in the name because an earlier one may have filled the same name with an empty file. */
+  #nameFor(first: TopicRecord, round: number): string {
+    const { layout, compression } = this.job.uploader.settings;
+    const stem = `${padded(first.offset)}-${this.#topicTag}${round > 0 ? `-${round}` : ""}`;
+    const extension = fileExtension(this.job.format, compression);
+    return this.#folders[layout] + hourFolder(layout, first.timestamp) + stem + extension;
+  }
+
+  /** Gives the name that was claimed first. */
+  async #claim(end: bigint, round: number, wanted: string, signal: AbortSignal): Promise<string> {
+    const name = `${this.#claimsFolder}${padded(end)}-${this.#topicTag}-${round}`;
+    const claim = claimFormat.encode({ file: wanted.slice(this.#prefix.length) });
+    if (await this.#createIfAbsent(name, Buffer.from(claim), signal)) return wanted;
+    const claimed = this.#prefix + claimFormat.decode(await this.#storage.read(name, { signal }), name).file;
+    const isInFolder = Object.values(this.#folders).some((folder) => claimed.startsWith(folder));
+    if (isInFolder && this.#fileName.test(claimed)) return claimed;
+    throw damagedClaim(name);
+  }
+
+  async #fence(name: string, signal: AbortSignal): Promise<void> {
+    if (!(await this.#createIfAbsent(name, this.job.emptyFile(name), signal))) return;
+    this.job.uploader.context.logger.warn(
+      { blob: name },
+      "Stored an empty file in place of one that was never finished, since its first record is gone or the options have changed",
+    );
+  }
+
+  async #createIfAbsent(name: string, data: Uint8Array, signal: AbortSignal): Promise<boolean> {
+    try {
+      await this.#storage.create(name, data, { signal });
+      return true;
+    } catch (error) {
+      if (hasCode(error, "CHUNK_EXISTS")) return false;
+      throw error;
+    }
+  }
+
+  async #newest(except: Set<string>, signal: AbortSignal): Promise<string | undefined> {
+    let newest = { name: undefined as string | undefined, first: -1n };
+    for (const folder of Object.values(this.#folders)) {
+      for await (const { name } of this.#storage.list(folder, { signal })) {
+        const first = this.#firstIn(name);
+        if (first > newest.first && !except.has(name)) newest = { name, first };
       }
     }
-    try {
-      const last = await lastSequenceNumber(name, stored());
-      if (last < first) throw new Error("its last record comes before its first");
-      return last;
-    } catch (cause) {
-      if (isStorageAtFault) throw cause;
-      throw new TierlineError(
-        "ARCHIVE_DAMAGED",
-        `Cannot tell where ${JSON.stringify(name)} ends: ${messageOf(cause)}. Restore it; or move it away and reset partition ${this.partition} of the group to ${first}.`,
-        { cause, details: { name } },
-      );
-    }
+    return newest.name;
+  }
+
+  /** -1 for anything but one of this topic's files. */
+  #firstIn(name: string): bigint {
+    return BigInt(this.#fileName.exec(name)?.[1] ?? -1);
+  }
+
+  #lastIn(name: string, signal: AbortSignal): Promise<bigint | undefined> {
+    return lastRowIn(this.#storage, { name, partition: this.partition, first: this.#firstIn(name) }, signal);
   }
 }

@@ -1,10 +1,14 @@
 import { pipeline, Readable } from "node:stream";
 import { createGunzip, inflateRawSync } from "node:zlib";
-import { ignore } from "@tierline/core/toolkit";
+import { type ChunkStorage, TierlineError } from "@tierline/core";
+import { ignore, messageOf } from "@tierline/core/toolkit";
 import avro from "avsc";
 import { parseSchema } from "../formats/avro-schema.js";
 import { readJson } from "../formats/json.js";
 import { splitLines } from "../load/lines.js";
+import { formatOfName } from "../names.js";
+
+const READ_BYTES = 4 * 1024 * 1024;
 
 const SYNC = { type: "fixed", name: "Sync", size: 16 } as const;
 const HEADER = avro.Type.forSchema({
@@ -62,12 +66,16 @@ async function lastAvroRow(chunks: AsyncIterable<Buffer>): Promise<unknown> {
       if (block && !block.sync.equals(header.sync)) throw new Error("a block lacks its sync marker");
     }
   }
-  if (!header || !block || rest.length > 0) throw new Error("it is cut short");
+  if (!header || rest.length > 0) throw new Error("it is cut short");
+  if (!block) return undefined;
   const { type } = parseSchema(header.metadata["avro.schema"] ?? "");
   const data = await decompress(header.metadata["avro.codec"], block.data);
   if (block.count > data.length) throw new Error("a block claims more rows than it can hold");
-  let row = { value: undefined as unknown, offset: 0 };
-  for (let index = 0; index < block.count; index++) row = type.decode(data, row.offset);
+  let row = { value: null as unknown, offset: 0 };
+  for (let index = 0; index < block.count; index++) {
+    row = type.decode(data, row.offset);
+    if (row.offset < 0) throw new Error("a block ends in the middle of a row");
+  }
   return row.value;
 }
 
@@ -77,12 +85,50 @@ async function lastNdjsonRow(chunks: AsyncIterable<Buffer>): Promise<unknown> {
   return last && readJson(last).value;
 }
 
-/** Of a file that `archiveTopic` wrote, in the format that its name gives. */
-export async function lastSequenceNumber(name: string, stored: AsyncIterable<Uint8Array>): Promise<bigint> {
+/** Of a file that `archiveTopic` wrote, in the format that its name gives; `undefined` if it has no rows. */
+export async function lastSequenceNumber(
+  name: string,
+  stored: AsyncIterable<Uint8Array>,
+): Promise<bigint | undefined> {
+  const { format, compression } = formatOfName(name);
   const file = Readable.from(stored, { objectMode: false });
-  const chunks = name.endsWith(".gz") ? pipeline(file, createGunzip(), ignore) : file;
-  const row = await (/\.avro(\.gz)?$/.test(name) ? lastAvroRow(chunks) : lastNdjsonRow(chunks));
-  const last = (row as { sequenceNumber?: unknown } | undefined)?.sequenceNumber;
+  const chunks = compression === "gzip" ? pipeline(file, createGunzip(), ignore) : file;
+  const row = await (format === "avro" ? lastAvroRow(chunks) : lastNdjsonRow(chunks));
+  if (row === undefined) return undefined;
+  const last = (row as { sequenceNumber?: unknown } | null)?.sequenceNumber;
   if (typeof last !== "number" && typeof last !== "bigint") throw new Error("it ends in no archived record");
   return BigInt(last);
+}
+
+/** Reads that number from storage. A file that does not give it is ARCHIVE_DAMAGED. */
+export async function lastRowIn(
+  storage: ChunkStorage,
+  { name, partition, first }: { name: string; partition: number; first: bigint },
+  signal: AbortSignal,
+): Promise<bigint | undefined> {
+  let isStorageAtFault = false;
+  async function* stored(): AsyncIterable<Uint8Array> {
+    for (let offset = 0; ; offset += READ_BYTES) {
+      const chunk = await storage
+        .read(name, { offset, length: READ_BYTES, signal })
+        .catch((error: unknown) => {
+          isStorageAtFault = true;
+          throw error;
+        });
+      yield chunk;
+      if (chunk.length < READ_BYTES) return;
+    }
+  }
+  try {
+    const last = await lastSequenceNumber(name, stored());
+    if (last !== undefined && last < first) throw new Error("its last record comes before its first");
+    return last;
+  } catch (cause) {
+    if (isStorageAtFault) throw cause;
+    throw new TierlineError(
+      "ARCHIVE_DAMAGED",
+      `Cannot tell where ${JSON.stringify(name)} ends: ${messageOf(cause)}. Restore it; or move it away and reset partition ${partition} of the group to ${first}.`,
+      { cause, details: { name } },
+    );
+  }
 }

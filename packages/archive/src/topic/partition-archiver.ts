@@ -1,30 +1,22 @@
-import type { Assignment, RecordBatch, Topic, TopicRecord } from "@tierline/core";
-import { type Deferred, deferred, hasCode } from "@tierline/core/toolkit";
-import type { RecordWriter } from "../formats/contract.js";
+import { type Assignment, type RecordBatch, TierlineError, type TopicRecord } from "@tierline/core";
+import { hasCode, Notifier } from "@tierline/core/toolkit";
 import { isRefusal, locate } from "../formats/refusal.js";
 import { type ArchiveCounters, archiveCounters } from "../metrics.js";
 import type { Backlog } from "../upload/backlog.js";
 import { OpenBlob } from "../upload/open-blob.js";
-import { checkRecordSize, type Uploader } from "../upload/uploader.js";
+import { checkRecordSize } from "../upload/uploader.js";
 import { PartitionFiles } from "./files.js";
+import type { Job } from "./job.js";
 
 const HOUR_MS = 3_600_000;
-
-export interface Job {
-  topic: Topic;
-  uploader: Uploader;
-  writer: RecordWriter;
-  format: string;
-  maxBlobAgeMs: number;
-  skipInvalid: boolean;
-}
 
 interface CurrentFile {
   blob: OpenBlob;
   /** A later record starts a new file, so that date folders mean what they say. */
   hourEnd: number;
-  /** Resolves when the file is old enough to roll, or has failed. */
-  due: Deferred<"due">;
+  lastOffset: bigint;
+  /** It is old enough to roll, or has failed. */
+  isDue: boolean;
   cancelAging: () => void;
 }
 
@@ -36,7 +28,10 @@ export class PartitionArchiver {
   readonly #files: PartitionFiles;
   readonly #counters: ArchiveCounters;
   readonly #backlog: Backlog;
+  readonly #woken = new Notifier();
   #current: CurrentFile | undefined;
+  /** One past the last record in a committed file. Unlike `#next`, it is the same for every writer. */
+  #end = 0n;
   /** Every record below this one is in a file, or in the current one. */
   #next: bigint;
   #checkpoint: bigint;
@@ -46,7 +41,7 @@ export class PartitionArchiver {
     private readonly assignment: Assignment,
   ) {
     const { topic, uploader } = job;
-    this.#files = new PartitionFiles(uploader.settings, topic, assignment.partition);
+    this.#files = new PartitionFiles(job, assignment.partition);
     const source = `${topic.name}/${assignment.partition}`;
     this.#counters = archiveCounters(uploader.context.metrics, uploader.settings.system, source);
     this.#backlog = uploader.newBacklog();
@@ -54,9 +49,9 @@ export class PartitionArchiver {
     this.#checkpoint = assignment.startOffset;
   }
 
-  /** Returns early when another writer has made the next file. The group then runs a new archiver. */
+  /** After a failure the group runs a new archiver, which starts from what the files then hold. */
   async run(): Promise<void> {
-    const { lost, revoked } = this.assignment;
+    const { partition, lost, revoked } = this.assignment;
     const abandon = (): void => this.#current?.blob.fail(lost.reason);
     lost.addEventListener("abort", abandon);
     try {
@@ -66,42 +61,53 @@ export class PartitionArchiver {
     } catch (error) {
       this.#current?.cancelAging();
       this.#current?.blob.fail(error);
-      if (hasCode(error, "CHUNK_EXISTS") || (revoked.aborted && error === revoked.reason)) return;
+      const isOvertaken = hasCode(error, "CHUNK_EXISTS");
+      if (revoked.aborted && (isOvertaken || error === revoked.reason || error === lost.reason)) return;
       this.#counters.errors.add(1);
-      throw error;
+      throw isOvertaken ? overtaken(partition, error) : error;
     } finally {
       lost.removeEventListener("abort", abandon);
     }
   }
 
   async #catchUp(): Promise<void> {
-    const end = await this.#files.end(this.assignment.revoked);
-    if (end === 0n && this.#next > 0n) {
+    this.#end = await this.#files.end(this.assignment.revoked);
+    if (this.#end === 0n && this.#next > 0n) {
       const { topic, uploader } = this.job;
       uploader.context.logger.warn(
         { topic: topic.name, partition: this.assignment.partition, from: String(this.#next) },
         "The archive starts past the partition's first records. If the group has archived them elsewhere, give each destination a group of its own",
       );
     }
-    if (end > this.#next) this.#next = end;
+    if (this.#end > this.#next) this.#next = this.#end;
     await this.#saveCheckpoint();
   }
 
   async #follow(): Promise<void> {
     const batches = this.assignment.batches()[Symbol.asyncIterator]();
-    let pending: Promise<IteratorResult<RecordBatch>> | undefined;
     for (;;) {
-      pending ??= batches.next();
-      const step = await (this.#current ? Promise.race([this.#current.due.promise, pending]) : pending);
-      if (step === "due") {
-        await this.#finishFile();
-        continue;
-      }
+      const step = await this.#rollingMeanwhile(batches.next());
       if (step.done) return;
-      pending = undefined;
       for (const record of step.value.records) if (record.offset >= this.#next) await this.#write(record);
       if (step.value.nextOffset > this.#next) this.#next = step.value.nextOffset;
       if (!this.#current) await this.#saveCheckpoint();
+    }
+  }
+
+  /** Not a race against a promise of the file's, which would keep every batch in memory until the file rolls. */
+  async #rollingMeanwhile(
+    pending: Promise<IteratorResult<RecordBatch>>,
+  ): Promise<IteratorResult<RecordBatch>> {
+    let hasSettled = false;
+    const settle = (): void => {
+      hasSettled = true;
+      this.#woken.notify();
+    };
+    pending.then(settle, settle);
+    for (;;) {
+      if (this.#current?.isDue) await this.#finishFile();
+      if (hasSettled) return pending;
+      await this.#woken.wait();
     }
   }
 
@@ -114,19 +120,18 @@ export class PartitionArchiver {
     } catch (error) {
       return this.#refuse(record, error);
     }
-    const current = this.#current;
-    if (
-      current &&
-      (!current.blob.isOpen || !current.blob.hasRoomFor(row.length) || record.timestamp >= current.hourEnd)
-    ) {
+    let file = this.#current;
+    if (!file?.blob.isOpen || !file.blob.hasRoomFor(row.length) || record.timestamp >= file.hourEnd) {
       // Other partitions use the writer's memory meanwhile.
       row = Buffer.from(row);
       await this.#finishFile();
+      const name = await this.#files.claimNext(this.#end, record, this.assignment.lost);
+      file = this.#current = this.#beginFile(name, record);
     }
-    const { blob } = (this.#current ??= this.#beginFile(record));
-    const pause = blob.append(row);
+    const pause = file.blob.append(row);
+    file.lastOffset = record.offset;
     this.#next = record.offset + 1n;
-    if (blob.isFull) return this.#finishFile();
+    if (file.blob.isFull) return this.#finishFile();
     if (!pause && !uploader.buffers.isFull) return;
     await pause;
     await uploader.buffers.room();
@@ -148,33 +153,39 @@ export class PartitionArchiver {
     throw refusal;
   }
 
-  #beginFile(first: TopicRecord): CurrentFile {
+  #beginFile(name: string, first: TopicRecord): CurrentFile {
     this.assignment.lost.throwIfAborted();
-    const { topic, uploader, writer, format, maxBlobAgeMs } = this.job;
-    const due = deferred<"due">();
-    const blob = new OpenBlob({
-      name: this.#files.nameFor(first, format),
-      stream: topic.name,
-      partitionKey: String(first.partition),
-      writer,
-      uploader,
-      backlog: this.#backlog,
-      counters: this.#counters,
-      onFailure: () => due.resolve("due"),
-    });
-    return {
-      blob,
-      hourEnd: (Math.floor(first.timestamp / HOUR_MS) + 1) * HOUR_MS,
-      due,
-      cancelAging: uploader.context.clock.setTimer(() => due.resolve("due"), maxBlobAgeMs),
+    const { topic, uploader, writer, maxBlobAgeMs } = this.job;
+    const markDue = (): void => {
+      file.isDue = true;
+      this.#woken.notify();
     };
+    const file: CurrentFile = {
+      blob: new OpenBlob({
+        name,
+        stream: topic.name,
+        partitionKey: String(first.partition),
+        writer,
+        uploader,
+        backlog: this.#backlog,
+        counters: this.#counters,
+        onFailure: markDue,
+      }),
+      hourEnd: (Math.floor(first.timestamp / HOUR_MS) + 1) * HOUR_MS,
+      lastOffset: first.offset,
+      isDue: false,
+      cancelAging: uploader.context.clock.setTimer(markDue, maxBlobAgeMs),
+    };
+    return file;
   }
 
   async #finishFile(): Promise<void> {
-    if (this.#current) {
-      this.#current.cancelAging();
-      this.#current.blob.close();
-      await this.#current.blob.committed;
+    const file = this.#current;
+    if (file) {
+      file.cancelAging();
+      file.blob.close();
+      await file.blob.committed;
+      this.#end = file.lastOffset + 1n;
       this.#current = undefined;
     }
     await this.#saveCheckpoint();
@@ -186,4 +197,12 @@ export class PartitionArchiver {
     await this.assignment.commit(this.#next);
     this.#checkpoint = this.#next;
   }
+}
+
+function overtaken(partition: number, cause: unknown): TierlineError {
+  return new TierlineError(
+    "CHUNK_EXISTS",
+    `Another archiver made the next file of partition ${partition} first, so this one goes on from where that file ends. If this recurs, check that only one group writes there.`,
+    { cause, retryable: true },
+  );
 }

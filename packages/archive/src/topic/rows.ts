@@ -1,9 +1,11 @@
 import { isUtf8 } from "node:buffer";
+import { gzipSync } from "node:zlib";
 import type { TopicRecord } from "@tierline/core";
 import { chosenFormat, type FileFormatOptions } from "../file-format.js";
 import { AvroWriter } from "../formats/avro.js";
 import type { RecordWriter } from "../formats/contract.js";
 import { asBuffer, parseJson, readJson } from "../formats/json.js";
+import { formatOfName } from "../names.js";
 
 export interface RowOptions extends FileFormatOptions {
   /** In NDJSON, hold each value as JSON instead of as a string. A schema implies it. */
@@ -89,4 +91,11 @@ function ndjsonRows({ jsonValues }: RowOptions, values: AvroWriter | undefined):
 export function rowWriter(options: RowOptions): RecordWriter {
   const values = options.schema === undefined ? undefined : new AvroWriter(options.schema, options);
   return chosenFormat(options) === "avro" ? avroRows(options, values) : ndjsonRows(options, values);
+}
+
+/** A valid file without rows, in the format that the name gives. */
+export function emptyFile(name: string, { schema }: RowOptions): Uint8Array {
+  const { format, compression } = formatOfName(name);
+  const header = rowWriter({ format, schema }).beginBlob?.().header ?? Buffer.alloc(0);
+  return compression === "gzip" ? gzipSync(header) : header;
 }
