@@ -27,12 +27,13 @@ export function checkAppendOptions(options: AppendOptions): AppendOptions {
   const { expectedSequenceNumber, expectedAttributes, attributes, positionAttribute, seal } = options;
   if (expectedSequenceNumber !== undefined)
     checkWholeNumber(expectedSequenceNumber, "expectedSequenceNumber");
-  if (positionAttribute !== undefined) checkName(positionAttribute, "attribute key");
+  const positionKeys = positionAttribute === undefined ? undefined : [positionAttribute].flat();
+  for (const key of positionKeys ?? []) checkName(key, "attribute key");
   return {
     expectedSequenceNumber,
     expectedAttributes: expectedAttributes && checkAttributes(expectedAttributes),
     attributes: attributes && checkAttributes(attributes),
-    positionAttribute,
+    positionAttribute: positionKeys,
     seal,
   };
 }

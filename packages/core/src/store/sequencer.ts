@@ -101,7 +101,9 @@ export class Sequencer {
     head.next = nextSequenceNumber;
     if (options) {
       const { attributes, positionAttribute, seal } = options;
-      const position = positionAttribute && { [positionAttribute]: String(sequenceNumber) };
+      const position =
+        positionAttribute &&
+        Object.fromEntries([positionAttribute].flat().map((key) => [key, String(sequenceNumber)]));
       if (attributes || position) this.#setAttributes(head, { ...attributes, ...position });
       if (seal && !head.sealed) this.builder.addChange(head.slot, { type: "seal" });
       if (seal) head.sealed = true;

@@ -37,8 +37,8 @@ export interface AppendOptions {
   /** Append only if these hold (`null`: absent); else ATTRIBUTE_MISMATCH. Checked before all else. */
   expectedAttributes?: AttributeChanges;
   attributes?: AttributeChanges;
-  /** Sets this attribute to the first record's sequence number, so that a retry can learn where it went. */
-  positionAttribute?: string;
+  /** Sets this attribute, or these, to the first record's sequence number, so that a retry can learn where it went. */
+  positionAttribute?: string | readonly string[];
   seal?: boolean;
 }
 

@@ -8,7 +8,7 @@ import {
   type Stream,
   TierlineError,
 } from "@tierline/core";
-import { invalidArgument, messageOf } from "@tierline/core/toolkit";
+import { messageOf } from "@tierline/core/toolkit";
 
 // A receipt commits with a writer's append. A stream has a fixed number of slots for them, in sets: a writer's id
 // picks the set, and a newcomer takes its least recently used slot. A slot is two attributes, a stored format:
@@ -42,11 +42,6 @@ export async function appendOnce(
   options: AppendOptions,
   writer: WriterTurn,
 ): Promise<AppendResult> {
-  if (options.positionAttribute !== undefined) {
-    throw invalidArgument(
-      "positionAttribute is for embedded stores. Leave it out: connect retries by itself.",
-    );
-  }
   while (true) {
     const slots = await readSet(stream, writer.id);
     const own = slots.find(({ writerId }) => writerId === writer.id);
@@ -67,7 +62,7 @@ export async function appendOnce(
         ...options,
         expectedAttributes: { [slot.key]: slot.stored, ...options.expectedAttributes },
         attributes: { ...options.attributes, [slot.key]: `${writer.id} ${writer.serial} ${use}` },
-        positionAttribute: `${slot.key}.at`,
+        positionAttribute: [options.positionAttribute ?? [], `${slot.key}.at`].flat(),
       });
     } catch (error) {
       // Once the log is back, the receipt tells whether this try got in.
