@@ -1,5 +1,6 @@
 import { type StoreStatus, TierlineError } from "@tierline/core";
 import type { FastifyInstance } from "fastify";
+import { fatalProblem } from "./health.js";
 import type { Services } from "./http/services.js";
 import type { PrometheusMetrics } from "./metrics.js";
 
@@ -8,7 +9,16 @@ export function serveOperations(app: FastifyInstance, services: Services, metric
   const { store, readers, placement } = services;
   const open = { config: { public: true }, exposeHeadRoute: true };
 
-  app.get("/healthz", open, async () => ({ status: "ok" }));
+  app.get("/healthz", open, async () => {
+    // A node opens a failed shard again by itself.
+    const problem = placement ? undefined : fatalProblem(await store.status());
+    if (!problem) return { status: "ok" };
+    throw new TierlineError(
+      "SERVER_UNAVAILABLE",
+      `The store takes no appends until it is opened again (${problem.code}). Restart the server.`,
+      { retryable: true },
+    );
+  });
 
   app.get("/readyz", open, async () => {
     // A node's readiness is its own: one node's death must not take the others out of service.

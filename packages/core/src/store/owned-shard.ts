@@ -7,12 +7,14 @@ import type { GroupLog } from "../log/contract.js";
 import { notPrimary } from "../metadata/log-files.js";
 import { closedError } from "../metadata/metadata-table.js";
 import type { GarbageOptions, GarbageReport, SyncStorage } from "../segments/contract.js";
+import type { AppendOptions, AppendResult, RecordInput } from "../streams/contract.js";
+import { checkBatch } from "../streams/record-encoder.js";
 import type { Budget } from "./budget.js";
 import { Gate } from "./gate.js";
 import { GroupCommit } from "./group-commit.js";
 import { applyRetention } from "./retention.js";
 import { type LogSession, recordSession } from "./segment-format.js";
-import { Sequencer } from "./sequencer.js";
+import { Sequencer, type StreamRef } from "./sequencer.js";
 import { describeProblem, type Shard, type ShardStatus } from "./shard.js";
 import type { ShardState } from "./shard-state.js";
 import type { TailCache } from "./tail-cache.js";
@@ -87,8 +89,12 @@ export class OwnedShard implements Shard {
       if (hasCode(error, "STORAGE_FULL")) this.#releases.run(() => log.freeSpace?.()).catch(ignore);
     };
     this.#releaseLog(this.state.position);
-    const schedule = { intervalMs: settings.maintenanceIntervalMs, what: "Retention" };
-    this.#stopRetention = runPeriodically(context, schedule, () => applyRetention(this));
+    const schedule = { intervalMs: settings.maintenanceIntervalMs, what: "Maintenance" };
+    this.#stopRetention = runPeriodically(context, schedule, async () => {
+      // An idle owner writes nothing, so nothing else would tell it that it has been replaced.
+      if (log.checkPrimary) await this.checkPrimary();
+      await applyRetention(this);
+    });
   }
 
   checkReadable(): void {
@@ -101,6 +107,18 @@ export class OwnedShard implements Shard {
     if (this.#commits.refusal) return Promise.reject(this.#commits.refusal);
     if (this.#gate.isOpen(hasRecords)) return this.#decide(decide);
     return this.#gate.wait(hasRecords, () => this.#decide(decide));
+  }
+
+  append(stream: StreamRef, records: readonly RecordInput[], options?: AppendOptions): Promise<AppendResult> {
+    if (!this.#isAccepting || this.#commits.refusal || !this.#gate.isOpen(true)) {
+      return this.#submitAppend(stream, Array.isArray(records) ? records.slice() : records, options);
+    }
+    const before = this.#commits.builder.length;
+    try {
+      return this.#answer(this.#sequencer.append(stream, checkBatch(records), options), before);
+    } catch (error) {
+      return this.#refuse(error);
+    }
   }
 
   catchUp(): Promise<void> {
@@ -148,24 +166,43 @@ export class OwnedShard implements Shard {
     return this.#closing;
   }
 
+  #submitAppend(
+    stream: StreamRef,
+    records: readonly RecordInput[],
+    options?: AppendOptions,
+  ): Promise<AppendResult> {
+    return this.submit(records?.length > 0, (sequencer) =>
+      sequencer.append(stream, checkBatch(records), options),
+    );
+  }
+
   #decide<T>(decide: (sequencer: Sequencer) => T): Promise<T> {
-    const commits = this.#commits;
-    const before = commits.builder.length;
+    const before = this.#commits.builder.length;
     try {
-      const result = decide(this.#sequencer);
-      return (commits.builder.length === before ? commits.settled() : commits.commit()).then(() => result);
+      return this.#answer(decide(this.#sequencer), before);
     } catch (error) {
-      // "That is stored already" must not be said of something that a crash could still undo.
-      return commits.settled().then(() => Promise.reject(error));
+      return this.#refuse(error);
     }
+  }
+
+  /** A call that wrote nothing only waits for those before it. */
+  #answer<T>(result: T, lengthBefore: number): Promise<T> {
+    const commits = this.#commits;
+    return commits.builder.length === lengthBefore ? commits.settled(result) : commits.commit(result);
+  }
+
+  /** "That is stored already" must not be said of something that a crash could still undo. */
+  #refuse(error: unknown): Promise<never> {
+    return this.#commits.settled(undefined).then(() => Promise.reject(error));
   }
 
   /** Those that fail were not acknowledged, and their callers have been told. */
   async #earlierCalls(): Promise<void> {
     const commits = this.#commits;
-    await (this.#gate.isEmpty ? commits.settled() : this.#gate.wait(false, () => commits.settled())).catch(
-      ignore,
-    );
+    await (this.#gate.isEmpty
+      ? commits.settled(undefined)
+      : this.#gate.wait(false, () => commits.settled(undefined))
+    ).catch(ignore);
   }
 
   #hasBacklogRoom(margin: number): boolean {

@@ -8,13 +8,12 @@ import {
   sleep,
   withDeadline,
 } from "@tierline/core/toolkit";
+import { fatalProblem } from "../health.js";
 import { shareRuns } from "./shared-run.js";
 
 const CONFIRM_TIMEOUT_MS = 5000;
 const WATCH_INTERVAL_MS = 1000;
 const DRAIN_TIMEOUT_MS = 2000;
-/** A shard with one of these takes no write ever again, until it is opened anew. */
-const FATAL_PROBLEMS = ["NOT_PRIMARY", "LOG_FAILED", "INTERNAL_ERROR"];
 
 /** A shard that this node has open, from its opening to its closing. */
 export class HeldShard {
@@ -53,10 +52,8 @@ export class HeldShard {
       if (this.#requests.reads > 0 && clock.monotonic() - this.#confirmedAt >= WATCH_INTERVAL_MS) {
         this.confirm().catch(ignore);
       }
-      const { problem } = await this.store.status();
-      if (problem && FATAL_PROBLEMS.includes(problem.code)) {
-        throw new TierlineError(problem.code as Uppercase<string>, problem.message);
-      }
+      const problem = fatalProblem(await this.store.status());
+      if (problem) throw new TierlineError(problem.code as Uppercase<string>, problem.message);
       await sleep(clock, WATCH_INTERVAL_MS / 4, { signal }).catch(ignore);
     }
   }
