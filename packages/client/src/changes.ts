@@ -37,6 +37,7 @@ export class Changes {
   #serial = 0;
   #queuedBytes = 0;
   #madeAny = false;
+  #isClosing = false;
 
   constructor(connection: Connection) {
     this.#connection = connection;
@@ -85,6 +86,12 @@ export class Changes {
     await Promise.all(this.#pending);
   }
 
+  /** As `settled`, but a server that is away is not awaited for attributes alone, such as a stopped consumer's leases. */
+  close(): Promise<void> {
+    this.#isClosing = true;
+    return this.settled();
+  }
+
   #enqueue(target: Target, records: WireRecord[], size: number, options: AppendOptions = {}): Merge {
     const result = this.run([target.name], async (retryUntil) => {
       if (this.#merges.get(target.name) === merge) this.#merges.delete(target.name);
@@ -111,6 +118,7 @@ export class Changes {
       query: { stream: target.name, id: target.id },
       body: (repeated) => encodeFrame({ options, writer: repeated ? again : first }, records),
       retryUntil,
+      shouldGiveUp: () => this.#isClosing && records.length === 0,
     });
     target.nextSequenceNumber = result.nextSequenceNumber;
     return result;

@@ -12,6 +12,8 @@ export interface Call {
   signal?: AbortSignal;
   /** By default the connection's `retryTimeoutMs`, from now. */
   retryUntil?: number;
+  /** Ends the retries sooner. Unlike `signal`, it lets a try finish. */
+  shouldGiveUp?: () => boolean;
   /** For work that takes as long as it takes, such as a flush. */
   patient?: boolean;
 }
@@ -98,12 +100,12 @@ export class Connection {
   }
 
   retrying<T>(
-    { signal, retryUntil = this.deadline() }: Partial<Call>,
+    { signal, retryUntil = this.deadline(), shouldGiveUp }: Partial<Call>,
     work: (attempt: number) => Promise<T>,
   ): Promise<T> {
     const { clock, random, logger } = this.context;
     const shouldRetry = (error: unknown): boolean =>
-      isPassing(error) && clock.monotonic() < retryUntil && !this.#signal?.aborted;
+      isPassing(error) && clock.monotonic() < retryUntil && !this.#signal?.aborted && !shouldGiveUp?.();
     const onRetry = (err: unknown): void => logger.debug({ err }, "Trying the server again");
     return retry({ attempts: Infinity, maxDelayMs: 1000, shouldRetry, onRetry, signal, clock, random }, work);
   }

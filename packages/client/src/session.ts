@@ -71,7 +71,7 @@ export class Session {
   async #close(): Promise<void> {
     for (const read of this.#reads) read.abort();
     try {
-      await this.#changes.settled();
+      await this.#changes.close();
       // One try: a server that is down flushes by itself when it returns.
       if (this.#flushesOnClose && this.#changes.madeAny) await this.flush(0);
     } finally {

@@ -3,7 +3,7 @@ import { crc32 } from "node:zlib";
 import { connect } from "@tierline/client";
 import { encodeFrame } from "@tierline/client/wire";
 import { consume, TierlineError } from "@tierline/core";
-import { collect } from "@tierline/core/toolkit";
+import { collect, deferred, silentLogger } from "@tierline/core/toolkit";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { startProxy, temporaryDirectory } from "../../../test/support/index.js";
 import { connectForTest, failureOf, serve, unreliableBinding, valuesOf } from "./support.js";
@@ -274,10 +274,56 @@ test("an append outlasts a short outage of a remote log, and is stored once", as
   expect(await valuesOf(stream)).toEqual(["a", "b"]);
 });
 
-test("positionAttribute is refused, not ignored", async () => {
-  const stream = await (await connectForTest((await serve()).url)).createStream("s");
-  await expect(stream.append("a", { positionAttribute: "at" })).rejects.toMatchObject({
-    code: "INVALID_ARGUMENT",
+test("positionAttribute is set, once, although the reply is lost", async () => {
+  const { client, fail } = await throughProxy();
+  const stream = await client.createStream("s", { records: ["a"] });
+  const fault = fail("lostReply", "append");
+  expect((await stream.append("b", { positionAttribute: "at" })).sequenceNumber).toBe(1);
+  await stream.append("c", { positionAttribute: ["x", "y"] });
+  await expect(stream.append("d", { positionAttribute: [""] })).rejects.toMatchObject({
+    code: "INVALID_NAME",
   });
-  expect(await valuesOf(stream)).toEqual([]);
+  expect(await stream.getAttributes()).toEqual({ at: "1", x: "2", y: "2" });
+  expect([await valuesOf(stream), fault.hits]).toEqual([["a", "b", "c"], 1]);
+});
+
+describe("with the server down", () => {
+  async function consumeOne(options) {
+    const { url, server } = await serve();
+    const client = await connect(url, { retryTimeoutMs: "1h", logger: silentLogger });
+    const topic = await client.createTopic("t");
+    await topic.append("a");
+    const subscription = await consume(topic, { group: "g", ...options });
+    // Either would outlast the test if it waited for the retries, or for calls that are timed by the lease.
+    const stop = async () => {
+      await subscription.stop();
+      await expect(client.close()).rejects.toMatchObject({ code: "SERVER_UNAVAILABLE" });
+    };
+    return { server, topic, subscription, stop };
+  }
+
+  test("a consumer stops, and its store closes, without waiting to give up its leases", async () => {
+    const errors: string[] = [];
+    const onError = ({ code }) => errors.push(code);
+    const { server, topic, stop } = await consumeOne({ leaseMs: 3_600_000, handler() {}, onError });
+    await expect.poll(async () => (await topic.lag("g"))[0].records, { timeout: 30_000 }).toBe(0n);
+    await server.close();
+    await stop();
+    expect(errors).toEqual(["TIMEOUT"]);
+  });
+
+  test("a last commit is awaited only while the lease lasts", async () => {
+    const [started, mayEnd] = [deferred(), deferred()];
+    const handler = () => (started.resolve(), mayEnd.promise);
+    const { server, subscription, stop } = await consumeOne({
+      leaseMs: 1000,
+      drainTimeoutMs: 3_600_000,
+      handler,
+    });
+    await started.promise;
+    await server.close();
+    mayEnd.resolve();
+    await stop();
+    expect(subscription.partitions).toEqual([]);
+  });
 });

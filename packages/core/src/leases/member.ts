@@ -1,6 +1,7 @@
 import { ignore, SerialQueue, withDeadline } from "../base/async.js";
 import { randomId } from "../base/clock.js";
 import type { Context } from "../base/context.js";
+import { hasCode } from "../base/errors.js";
 import { balance } from "./balancer.js";
 import type { LeaseMember, LeaseOptions, LeaseTable, Ownership } from "./contract.js";
 import { Liveness } from "./liveness.js";
@@ -12,6 +13,8 @@ const EAGER_READS_PER_LEASE = 40;
 const BEATS_PER_LEASE = 5;
 /** On a loaded machine, a short lease must not turn every slow call into a failure. */
 const MIN_CALL_TIMEOUT_MS = 5000;
+/** Saying goodbye only spares the others a wait, so a backend that is down must not hold up a stop. */
+const GOODBYE_TIMEOUT_MS = 3000;
 
 /** From the start of a claim to the end of its release. */
 interface Holding {
@@ -47,6 +50,7 @@ class Member implements LeaseMember {
   #cancelLapse = ignore;
   #stopping: Promise<void> | undefined;
   #left = false;
+  #hasGoodbyeFailed = false;
 
   constructor(options: LeaseOptions, context: Context) {
     this.id = randomId(context.random);
@@ -76,8 +80,17 @@ class Member implements LeaseMember {
     await Promise.all(holdings.map(({ finished }) => finished));
     this.#left = true;
     this.#cancelRound();
-    await this.#rounds.run(() => this.#removeMember(this.id));
+    await this.#sayGoodbye(() => this.#rounds.run(() => this.#removeMember(this.id)));
     this.#cancelLapse();
+  }
+
+  async #sayGoodbye(work: () => Promise<unknown>): Promise<void> {
+    if (this.#hasGoodbyeFailed) return;
+    const limit = { clock: this.#context.clock, timeoutMs: GOODBYE_TIMEOUT_MS, what: "Giving up the leases" };
+    await withDeadline(limit, work).catch((error: unknown) => {
+      this.#hasGoodbyeFailed ||= hasCode(error, "TIMEOUT");
+      this.#options.onError(error);
+    });
   }
 
   #scheduleRound(): void {
@@ -86,7 +99,7 @@ class Member implements LeaseMember {
     this.#awaitingHandover = false;
     this.#cancelRound = this.#context.clock.setTimer(() => {
       void this.refresh()
-        .catch(this.#options.onError)
+        .catch((error: unknown) => this.#left || this.#options.onError(error))
         .finally(() => this.#scheduleRound());
     }, delayMs);
   }
@@ -96,6 +109,7 @@ class Member implements LeaseMember {
     const startedAt = clock.monotonic();
     const table = await this.#call("Reading the leases", () => this.#options.backend.read());
     const endedAt = clock.monotonic();
+    if (this.#left) return;
     if (this.#beat) {
       // Our last heartbeat is gone if we were taken for dead, or if the backend lost its latest changes.
       const forgotten = (table.members.get(this.id)?.count ?? 0) < this.#beat.count;
@@ -120,7 +134,7 @@ class Member implements LeaseMember {
     if (remainingMs <= 0) return this.#lapse();
     this.#beat = beat;
     this.#cancelLapse();
-    this.#cancelLapse = clock.setTimer(() => this.#lapse(), remainingMs);
+    if (!this.#left) this.#cancelLapse = clock.setTimer(() => this.#lapse(), remainingMs);
   }
 
   /** The others may have taken us for dead. They may have been cut off as well, so we judge them afresh. */
@@ -184,7 +198,9 @@ class Member implements LeaseMember {
     const limit = { clock: this.#context.clock, drainTimeoutMs, what: `lease ${resource}` };
     await tenure.run(limit, () => hold(lease)).catch(onError);
     const current = this.owners.get(resource) ?? claimed;
-    if (current.owner === this.id) await this.#swap(resource, current, { epoch: current.epoch + 1 });
+    if (current.owner !== this.id) return;
+    const release = () => this.#swap(resource, current, { epoch: current.epoch + 1 });
+    await (this.#stopping ? this.#sayGoodbye(release) : release());
   }
 
   async #swap(resource: string, previous: Ownership | undefined, next: Ownership): Promise<boolean> {

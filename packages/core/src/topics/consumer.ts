@@ -110,7 +110,7 @@ export class Consumer {
     lease.revoked.addEventListener("abort", revoke);
     lease.lost.addEventListener("abort", lose);
     try {
-      const access = await open(turn.revoked);
+      const access = await this.#untilLost(partition, turn, () => open(turn.revoked));
       if (turn.revoked.aborted) return;
       this.#partitions.add(partition);
       await this.#settings.consume(this.#assignment(partition, turn, access, lose));
@@ -146,7 +146,7 @@ export class Consumer {
           if (turn.lost.aborted) throw partitionLost(group, partition);
           if (nextOffset <= committed) return;
           try {
-            await access.commit(nextOffset);
+            await this.#untilLost(partition, turn, () => access.commit(nextOffset));
             committed = nextOffset;
           } catch (error) {
             if (hasCode(error, "PARTITION_LOST")) lose();
@@ -154,6 +154,17 @@ export class Consumer {
           }
         }),
     };
+  }
+
+  /** A client may wait for its server far longer than a lease lasts. What lands late is fenced by the next claim. */
+  #untilLost<T>(partition: number, { lost }: Tenure, work: () => Promise<T>): Promise<T> {
+    return new Promise((resolve, reject) => {
+      const giveUp = (): void => reject(partitionLost(this.#settings.group, partition));
+      lost.addEventListener("abort", giveUp);
+      work()
+        .finally(() => lost.removeEventListener("abort", giveUp))
+        .then(resolve, reject);
+    });
   }
 
   #stop(): Promise<void> {
