@@ -8,6 +8,7 @@ import { guardAccess, SECURITY_HEADERS } from "./http/access.js";
 import { Bodies } from "./http/bodies.js";
 import { sendError } from "./http/errors.js";
 import { malformedPath, STREAM_ROOT } from "./http/names.js";
+import { Outbox } from "./http/outbox.js";
 import { Readers } from "./http/readers.js";
 import type { Placement, Services } from "./http/services.js";
 import { createMetrics } from "./metrics.js";
@@ -46,6 +47,7 @@ export async function buildServer(
     context,
     bodies: new Bodies(),
     readers: new Readers(context),
+    outbox: new Outbox(context.clock),
     placement,
   };
 

@@ -5,11 +5,14 @@ import { type ClientRequest, type IncomingMessage, request } from "node:http";
 import { request as secureRequest } from "node:https";
 import { connect as connectSocket } from "node:net";
 import { join } from "node:path";
+import { finished } from "node:stream/promises";
 import { encodeFrame } from "@tierline/client/wire";
-import { createMetrics, createServer, streamNameOf } from "@tierline/server";
-import { describe, expect, onTestFinished, test } from "vitest";
-import { repositoryRoot } from "../../../test/support/index.js";
-import { connectForTest, failureOf, JSON_TYPE, serve, unreliableBinding } from "./support.js";
+import { openStore } from "@tierline/core";
+import { silentLogger, systemClock } from "@tierline/core/toolkit";
+import { createMetrics, createServer, startServer, streamNameOf } from "@tierline/server";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { repositoryRoot, temporaryDirectory } from "../../../test/support/index.js";
+import { connectForTest, failureOf, JSON_TYPE, serve, unreliableBinding, valuesOf } from "./support.js";
 
 const MIB = 1024 * 1024;
 const patiently = { timeout: 30_000 };
@@ -88,6 +91,48 @@ test.each(["/v1/stream/s?offset=-1&live=sse", "/v1/api/read?stream=s&follow=true
 
     reader.destroy();
     await expect.poll(readersOf(metrics), patiently).toBe(0);
+  },
+);
+
+test("stalled readers share one budget, and are cut off when another needs the room", async () => {
+  const { url, send, store } = await serve();
+  await store.createStream("s", { records: [Buffer.alloc(16 * MIB)], seal: true });
+  let now = systemClock.monotonic();
+  const clock = vi.spyOn(systemClock, "monotonic").mockImplementation(() => now);
+  onTestFinished(() => clock.mockRestore());
+  const stalled: IncomingMessage[] = [];
+  for (let count = 0; count < 16; count++) stalled.push(await responseTo(open(`${url}/v1/stream/s`).end()));
+  expect(stalled.map(({ statusCode }) => statusCode)).toEqual(Array(16).fill(200));
+  expect(await failureOf(await send("GET", "s"))).toEqual([503, "SERVER_BUSY"]);
+  expect(await (await send("GET", "s?offset=-1&live=sse")).text()).toBe("");
+  const stream = await (await connectForTest(url)).openStream("s");
+  const reading = valuesOf(stream);
+
+  now += 5000;
+  expect((await reading)[0]).toHaveLength(16 * MIB);
+  await expect(finished(stalled[0].resume())).rejects.toMatchObject({ code: "ECONNRESET" });
+  await finished(stalled[15].resume());
+});
+
+test.each(["local", "remote"] as const)(
+  "/healthz fails once a %s store has been taken over",
+  async (durability) => {
+    const options = {
+      ...unreliableBinding().storeOptions,
+      durability,
+      flushIntervalMs: 10,
+      maintenanceIntervalMs: 10,
+    };
+    const store = await openStore({ ...options, dataDir: temporaryDirectory(), logLevel: "silent" });
+    const server = await startServer(store, { port: 0, logger: silentLogger });
+    const health = async () => (await fetch(`${server.url}/healthz`)).status;
+    expect(await health()).toBe(200);
+    await serve({}, { ...options, takeover: true });
+    // A remote store finds out while idle, and a local one when it next tiers.
+    if (durability === "local") await store.createStream("s");
+    await expect.poll(health, patiently).toBe(503);
+    await server.close();
+    await expect(store.close()).rejects.toMatchObject({ code: "NOT_PRIMARY" });
   },
 );
 

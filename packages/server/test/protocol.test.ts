@@ -107,6 +107,35 @@ describe("producers", () => {
     }
     expect(await text("s")).toBe("01");
   });
+
+  test("a full stream forgets the longest idle, but none that appended within the hour", async () => {
+    const { send, text, store } = await serve();
+    const known = (usedAt: (id: number) => number) =>
+      Object.fromEntries(
+        Array.from({ length: 9999 }, (_, id) => [
+          [`http.producer.${id}`, "0:0"],
+          [`http.producer-at.${id}`, String(usedAt(id))],
+        ]).flat(),
+      );
+    const first = (id: string) => send("POST", "s", id, { ...producer(0), "producer-id": id });
+    await send("PUT", "s");
+    const stream = await store.openStream("s");
+    await stream.setAttributes(known(() => Date.now()));
+    expect((await first("p")).status).toBe(200);
+    expect(await failureOf(await first("q"))).toEqual([429, "TOO_MANY_PRODUCERS"]);
+    expect((await send("POST", "s", "p", producer(1))).status).toBe(200);
+
+    await stream.setAttributes(known((id) => 10_000 - id));
+    expect((await Promise.all([first("q"), first("q")])).map(({ ok }) => ok)).toEqual([true, true]);
+    const kept = Object.keys(await stream.getAttributes()).filter((key) => key.startsWith("http.producer"));
+    expect(kept).toHaveLength(2 * 9001);
+    expect(["8998", "8999", "p"].map((id) => kept.includes(`http.producer.${id}`))).toEqual([
+      true,
+      false,
+      true,
+    ]);
+    expect(await text("s")).toBe("ppq");
+  });
 });
 
 describe("forks", () => {

@@ -2,6 +2,7 @@ import type { Context, ListOptions, Store, StreamInfo } from "@tierline/core";
 import type { FastifyInstance, FastifyRequest } from "fastify";
 import type { ServerSettings } from "../options.js";
 import type { Bodies } from "./bodies.js";
+import type { Outbox } from "./outbox.js";
 import type { Readers } from "./readers.js";
 
 /** What every group of routes is handed. */
@@ -11,6 +12,7 @@ export interface Services {
   context: Context;
   bodies: Bodies;
   readers: Readers;
+  outbox: Outbox;
   /** Only in a cluster. */
   placement: Placement | undefined;
 }

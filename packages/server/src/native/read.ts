@@ -5,18 +5,18 @@ import {
   HEARTBEAT_MS,
   type ReadProgress,
 } from "@tierline/client/wire";
-import type { ReadOptions, Stream, StreamRecord } from "@tierline/core";
+import { hasCode, type ReadOptions, type Stream, type StreamRecord } from "@tierline/core";
 import type { FastifyReply } from "fastify";
 import { describeError } from "../http/errors.js";
 import { beginStreaming, write } from "../http/readers.js";
 import type { Services } from "../http/services.js";
 
-/** What a stalled reader can hold, besides the record that passes it. */
+/** A frame ends with the record that reaches this size. */
 const FRAME_BYTES = 256 * 1024;
 
 /** Streams records as frames, no faster than the client takes them. */
 export async function sendRecords(
-  { context, readers }: Services,
+  { context, readers, outbox }: Services,
   stream: Stream,
   options: ReadOptions,
   reply: FastifyReply,
@@ -29,20 +29,30 @@ export async function sendRecords(
   const frame = (progress: ReadProgress, records?: StreamRecord[]): Buffer => encodeFrame(progress, records);
   const heartbeat = setInterval(() => response.writableNeedDrain || response.write(frame({})), HEARTBEAT_MS);
 
+  async function sendBatch(batch: StreamRecord[], signal: AbortSignal): Promise<void> {
+    const values = batch.map(({ value }) => value);
+    for (const records of split(batch)) {
+      if (signal.aborted) return;
+      const bytes = frame({ from: records[0]?.sequenceNumber }, records);
+      const release = outbox.hold(response, [bytes, ...values]);
+      await write(response, bytes, signal);
+      release();
+    }
+  }
+
   await readers.run(reply, undefined, async (signal) => {
     try {
       response.write(frame({ to }));
       for await (const batch of stream.readBatches({ ...options, to, signal })) {
-        for (const records of split(batch)) {
-          if (signal.aborted) return;
-          await write(response, frame({ from: records[0]?.sequenceNumber }, records), signal);
-        }
+        await sendBatch(batch, signal);
       }
       if (signal.aborted) return;
       // Following also ends when the store closes. That is not the stream's end, and this call then fails.
       if (options.follow) await stream.info();
       response.write(frame({ end: true }));
     } catch (error) {
+      // A read that merely stops is resumed by its client.
+      if (hasCode(error, "SERVER_BUSY")) return;
       response.write(frame({ error: describeError(error, context.logger) }));
     } finally {
       clearInterval(heartbeat);

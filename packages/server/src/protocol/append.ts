@@ -1,5 +1,5 @@
 import type { IncomingHttpHeaders } from "node:http";
-import { hasCode, type Stream, TierlineError } from "@tierline/core";
+import { type Clock, hasCode, type Stream, TierlineError } from "@tierline/core";
 import { invalidArgument } from "@tierline/core/toolkit";
 import type { FastifyReply } from "fastify";
 import { ATTRIBUTE, type HttpStream } from "./attributes.js";
@@ -7,8 +7,9 @@ import { streamDeleted } from "./catalog.js";
 import { checkContentType, recordsOf } from "./create.js";
 import { closesStream, contentTypeHeader, positionHeaders, textHeader } from "./headers.js";
 import {
-  expectedState,
+  attributesAfter,
   isDuplicate,
+  makeRoom,
   type Producer,
   producerHeaders,
   readProducer,
@@ -22,15 +23,22 @@ interface Append {
   writerSeq: string | undefined;
 }
 
+/** What an append assumes of the stream's attributes, and which of them it removes. */
+interface Turn {
+  expected: Record<string, string | null>;
+  forgotten: string[];
+}
+
 /** Answers a POST. */
 export async function append(
   stream: HttpStream,
-  headers: IncomingHttpHeaders,
   body: Buffer,
   reply: FastifyReply,
+  clock: Clock,
 ): Promise<void> {
+  const { headers } = reply.request;
   const close = closesStream(headers);
-  const producer = readProducer(headers);
+  const producer = readProducer(headers, clock.now());
   const writerSeq = textHeader(headers, "stream-seq");
   try {
     const request = { records: await readRecords(stream, headers, body, close), close, producer, writerSeq };
@@ -78,25 +86,29 @@ async function readRecords(
  */
 async function appendInTurn(handle: Stream, request: Append, reply: FastifyReply): Promise<void> {
   const { records, close, producer, writerSeq } = request;
-  const attributes = {
-    ...(producer && { [producer.key]: stateAfter(producer) }),
+  const changes = {
+    ...(producer && attributesAfter(producer)),
     ...(writerSeq !== undefined && { [ATTRIBUTE.writerSeq]: writerSeq }),
   };
-  // The store does not refuse an empty append to a sealed stream, so a close looks first.
-  let expectedAttributes =
-    producer && writerSeq === undefined && !close
-      ? { [producer.key]: expectedState(producer) }
+  // A new producer may need room, and the store does not refuse an empty append to a sealed stream: those look first.
+  let turn: Turn | undefined =
+    producer && producer.seq > 0 && writerSeq === undefined && !close
+      ? { expected: { [producer.key]: stateAfter({ ...producer, seq: producer.seq - 1 }) }, forgotten: [] }
       : await judge(handle, request, reply);
-  while (expectedAttributes) {
+  while (turn) {
     try {
-      const result = await handle.appendBatch(records, { expectedAttributes, attributes, seal: close });
+      const result = await handle.appendBatch(records, {
+        expectedAttributes: turn.expected,
+        attributes: { ...Object.fromEntries(turn.forgotten.map((key) => [key, null])), ...changes },
+        seal: close,
+      });
       reply.code(producer && records.length > 0 ? 200 : 204);
       reply.headers(positionHeaders(result.nextSequenceNumber, close));
       if (producer) reply.headers(producerHeaders(stateAfter(producer)));
       return;
     } catch (error) {
       if (!hasCode(error, "ATTRIBUTE_MISMATCH")) throw error;
-      expectedAttributes = await judge(handle, request, reply);
+      turn = await judge(handle, request, reply);
     }
   }
 }
@@ -106,7 +118,7 @@ async function judge(
   handle: Stream,
   { records, producer, writerSeq }: Append,
   reply: FastifyReply,
-): Promise<Record<string, string | null> | undefined> {
+): Promise<Turn | undefined> {
   const { attributes, sealed, nextSequenceNumber } = await handle.info();
   const repeat = (): undefined => void reply.code(204).headers(positionHeaders(nextSequenceNumber, sealed));
   const expected: Record<string, string | null> = {};
@@ -132,7 +144,10 @@ async function judge(
     }
     expected[ATTRIBUTE.writerSeq] = last ?? null;
   }
-  return expected;
+  const forgotten = producer && expected[producer.key] === null ? makeRoom(attributes, producer) : [];
+  // One that comes back meanwhile is not forgotten.
+  for (const key of forgotten) expected[key] = attributes[key] ?? null;
+  return { expected, forgotten };
 }
 
 function streamClosed(): TierlineError {

@@ -21,6 +21,8 @@ export const ATTRIBUTE = {
   lastFork: "http.last-fork",
   /** Followed by a producer's id: its last `EPOCH:SEQ`. */
   producerPrefix: "http.producer.",
+  /** Followed by a producer's id: when it last appended, in milliseconds. */
+  producerUsePrefix: "http.producer-at.",
   /** The last Stream-Seq. */
   writerSeq: "http.seq",
 } as const;

@@ -6,15 +6,21 @@ import { ATTRIBUTE } from "./attributes.js";
 import { integerHeader, textHeader } from "./headers.js";
 
 const MAX_ID_LENGTH = 256;
+const MAX_PRODUCERS = 10_000;
+const FORGOTTEN_AT_ONCE = 1000;
+/** Far longer than any client retries, so that forgetting a producer lets no duplicate in. */
+const MIN_IDLE_MS = 3_600_000;
 
 export interface Producer {
   /** The attribute that holds its state. */
   key: string;
+  /** Of this request. */
+  time: number;
   epoch: number;
   seq: number;
 }
 
-export function readProducer(headers: IncomingHttpHeaders): Producer | undefined {
+export function readProducer(headers: IncomingHttpHeaders, time: number): Producer | undefined {
   const id = textHeader(headers, "producer-id");
   const epoch = integerHeader(headers, "producer-epoch");
   const seq = integerHeader(headers, "producer-seq");
@@ -24,16 +30,35 @@ export function readProducer(headers: IncomingHttpHeaders): Producer | undefined
       `Send Producer-Id (1 to ${MAX_ID_LENGTH} characters), Producer-Epoch and Producer-Seq together.`,
     );
   }
-  return { key: ATTRIBUTE.producerPrefix + id, epoch, seq };
+  return { key: ATTRIBUTE.producerPrefix + id, time, epoch, seq };
 }
 
 export function stateAfter({ epoch, seq }: Producer): string {
   return `${epoch}:${seq}`;
 }
 
-/** The state that a request finds when it follows its producer's last, or is its very first. */
-export function expectedState(producer: Producer): string | null {
-  return producer.seq === 0 ? null : stateAfter({ ...producer, seq: producer.seq - 1 });
+export function attributesAfter(producer: Producer): Record<string, string> {
+  return { [producer.key]: stateAfter(producer), [useKeyOf(producer.key)]: String(producer.time) };
+}
+
+/** The attributes to remove so that the stream has room for a new producer: those of the longest idle. */
+export function makeRoom(attributes: Record<string, string>, { time }: Producer): string[] {
+  const known = Object.keys(attributes).filter((key) => key.startsWith(ATTRIBUTE.producerPrefix));
+  if (known.length < MAX_PRODUCERS) return [];
+  const idle = known
+    .map((key) => ({ key, usedAt: Number(attributes[useKeyOf(key)] ?? 0) }))
+    .filter(({ usedAt }) => time - usedAt >= MIN_IDLE_MS)
+    .sort((a, b) => a.usedAt - b.usedAt)
+    .slice(0, FORGOTTEN_AT_ONCE);
+  if (idle.length > 0) return idle.flatMap(({ key }) => [key, useKeyOf(key)]);
+  throw new TierlineError(
+    "TOO_MANY_PRODUCERS",
+    `${MAX_PRODUCERS} producers have appended to this stream within an hour, and nothing of this one was stored. Use a Producer-Id again, with a later Producer-Epoch.`,
+  );
+}
+
+function useKeyOf(key: string): string {
+  return ATTRIBUTE.producerUsePrefix + key.slice(ATTRIBUTE.producerPrefix.length);
 }
 
 export function producerHeaders(state: string): Record<string, number> {

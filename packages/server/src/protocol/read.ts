@@ -22,7 +22,7 @@ const readQuery = z.object({
 
 /** Answers a GET, in any of its three modes. */
 export async function read(
-  { context, readers, settings, placement }: Services,
+  { context, readers, outbox, settings, placement }: Services,
   tails: Tails,
   stream: HttpStream,
   reply: FastifyReply,
@@ -45,10 +45,11 @@ export async function read(
         cursor: nextCursor(cursor, context),
         pageAfter: ({ next, upToDate }) =>
           (upToDate ? tails.next(stream, next, signal) : readPage(stream, next)).then(confirmed),
+        outbox,
         signal,
       }).catch((err: unknown) => {
         // The events have ended. The client reconnects, and is then told what is wrong.
-        if (hasCode(err, "STREAM_NOT_FOUND", "STREAM_DELETED", "STREAM_TRUNCATED")) return;
+        if (hasCode(err, "STREAM_NOT_FOUND", "STREAM_DELETED", "STREAM_TRUNCATED", "SERVER_BUSY")) return;
         // The shard has moved, which its node logs once.
         if (hasCode(err, "STORE_CLOSED", "NOT_PRIMARY", "SERVER_UNAVAILABLE")) return;
         context.logger.warn({ err }, "A live read failed");
@@ -62,6 +63,7 @@ export async function read(
       (await readers.run(reply, settings.longPollTimeoutMs, (signal) => tails.next(stream, from, signal))) ??
       page;
   }
+  if (!reply.raw.destroyed) reply.raw.once("close", outbox.hold(reply.raw, [page.body]));
   reply.headers(positionHeaders(page.next, page.closed));
   if (page.upToDate) reply.header("stream-up-to-date", "true");
   if (live && !page.closed) reply.header("stream-cursor", nextCursor(cursor, context));

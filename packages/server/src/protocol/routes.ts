@@ -39,7 +39,7 @@ export async function serveProtocol(app: FastifyInstance, services: Services): P
     const name = nameOf(request);
     await bodies.read(request.raw, MAX_RECORD_BYTES, async (body) => {
       const stream = await catalog.open(name);
-      await catalog.expiry.whileUsing(stream, () => append(stream, request.headers, body, reply));
+      await catalog.expiry.whileUsing(stream, () => append(stream, body, reply, context.clock));
     });
     return reply.send();
   });

@@ -1,4 +1,5 @@
 import type { FastifyReply } from "fastify";
+import type { Outbox } from "../http/outbox.js";
 import { beginStreaming, write } from "../http/readers.js";
 import { isJson, mediaTypeOf } from "./headers.js";
 import { formatOffset } from "./offsets.js";
@@ -15,10 +16,11 @@ export async function sendEvents(
     contentType: string;
     cursor: string;
     pageAfter: (page: Page) => Promise<Page | undefined>;
+    outbox: Outbox;
     signal: AbortSignal;
   },
 ): Promise<void> {
-  const { contentType, cursor, pageAfter, signal } = options;
+  const { contentType, cursor, pageAfter, outbox, signal } = options;
   const text = isJson(contentType) || mediaTypeOf(contentType).startsWith("text/");
   const response = beginStreaming(reply, {
     "content-type": "text/event-stream",
@@ -27,11 +29,14 @@ export async function sendEvents(
   });
   try {
     for (let page: Page | undefined = first; page; page = await pageAfter(page)) {
+      const data = page.next > page.from ? dataEvent(page, text) : undefined;
+      const release = outbox.hold(response, data ? [page.body, data] : []);
       response.cork();
-      if (page.next > page.from) response.write(dataEvent(page, text));
+      if (data) response.write(data);
       const written = write(response, controlEvent(page, cursor), signal);
       response.uncork();
       await written;
+      release();
       if (page.closed || signal.aborted) return;
     }
   } finally {
