@@ -1,10 +1,19 @@
-import { copyFileSync, mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { randomUUID } from "node:crypto";
+import {
+  copyFileSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
 import { join } from "node:path";
 import { DurableStream, IdempotentProducer } from "@durable-streams/client";
 import { connect } from "@tierline/client";
 import { openStore } from "@tierline/core";
 import { collect, retry } from "@tierline/core/toolkit";
-import { expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { freePort, repositoryRoot, runCli, startCli, temporaryDirectory } from "../support/index.js";
 
 /** A test authority, and its certificate for localhost. */
@@ -195,4 +204,52 @@ test("an empty --url or --token, as from an unset variable, is refused", async (
   });
   expect((await server.waitFor(/Serving at|INVALID_CONFIG/))[0]).toBe("INVALID_CONFIG");
   expect(readdirSync(cwd)).toEqual([]);
+});
+
+describe("a write without --url", () => {
+  const storage = (cwd: string) => ["--durability=remote", `--filesystem.root=${join(cwd, "storage")}`];
+  const append = (cwd: string, ...more: string[]) =>
+    runCli(["append", "s", ...storage(cwd), ...more], { input: "a" });
+  const refusal = { code: 1, stderr: expect.stringMatching(/--url.*--takeover.*TAKEOVER_REQUIRED/) };
+  const statusOf = async (url: string) =>
+    (await fetch(`${url}/v1/stream/${randomUUID()}`, { method: "PUT" })).status;
+
+  test("leaves a live remote server alone, and waits out a killed one", async () => {
+    const cwd = temporaryDirectory();
+    const server = await serve(["--port=0", ...storage(cwd)], { cwd });
+    expect(await append(cwd)).toMatchObject(refusal);
+    expect(await statusOf(server.url)).toBe(201);
+
+    await server.stop("SIGKILL");
+    // Its lease is in its heartbeat's name, and a short one spares the test the wait.
+    const members = join(cwd, "storage/leases/owner/members");
+    for (const beat of readdirSync(members, { recursive: true, encoding: "utf8" })) {
+      if (beat.endsWith("-10000")) renameSync(join(members, beat), join(members, beat.slice(0, -2)));
+    }
+    expect(await append(cwd)).toMatchObject({ code: 0, stderr: expect.stringContaining("Waiting") });
+    expect(readdirSync(join(cwd, "storage"))).not.toContain("leases");
+  });
+
+  test("leaves a cluster alone, as does a lone server", async () => {
+    const cwd = temporaryDirectory();
+    const cluster = ["--cluster", "--shards=2", "--lease-ms=5s", "--cluster-secret=sixteen characters"];
+    const { url } = await serve(["--port=0", ...cluster, ...storage(cwd)], { cwd });
+    const attempts = [append(cwd, "--durability=local"), runCli(["serve", "--port=0", ...storage(cwd)])];
+    expect(await Promise.all(attempts)).toMatchObject([refusal, refusal]);
+    expect(await statusOf(url)).toBe(201);
+  });
+
+  test("takes the store from a program only with --takeover", async () => {
+    const cwd = temporaryDirectory();
+    const store = await openStore({
+      durability: "remote",
+      filesystem: { root: join(cwd, "storage") },
+      logLevel: "silent",
+    });
+    expect(await append(cwd)).toMatchObject(refusal);
+    await store.createStream("before");
+    expect(await append(cwd, "--takeover")).toMatchObject({ code: 0 });
+    await expect(store.createStream("after")).rejects.toMatchObject({ code: "NOT_PRIMARY" });
+    await expect(store.close()).rejects.toMatchObject({ code: "NOT_PRIMARY" });
+  });
 });

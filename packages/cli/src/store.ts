@@ -1,5 +1,6 @@
 import { openStore, type Store } from "@tierline/core";
 import type { Cli } from "./cli.js";
+import { openAsOwner } from "./owner.js";
 import { hasLocalLog, openReadOnly } from "./read-only.js";
 import { connectToServer } from "./remote.js";
 
@@ -11,8 +12,7 @@ export async function openForWriting(cli: Cli, { create = true } = {}): Promise<
   if (!create && !hasLocalLog(options)) {
     await (await openStore({ ...options, readOnly: true })).close();
   }
-  const store = await cli.during("Opening the store", openStore(options));
-  cli.defer(() => cli.during("Closing the store", store.close()));
+  const store = await cli.during("Opening the store", openAsOwner(cli, options, "command"));
   cli.signal.throwIfAborted();
   if ((await store.status()).storageImplementation === "memory")
     cli.note('tierline: storageImplementation is "memory", so nothing is kept once this command ends.');

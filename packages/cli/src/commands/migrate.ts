@@ -22,7 +22,13 @@ export default defineCommand({
     ...CONCURRENCY_FLAG,
   },
   async run({ from, to, plaintext, allowUntiered, concurrency }, cli) {
-    const report = await migrateStore(await cli.configFrom(from), await cli.configFrom(to), {
+    const source = await cli.configFrom(from);
+    // Of the store's flags only this one applies: it is consent for one run, and so belongs in no file.
+    const target = {
+      ...(await cli.configFrom(to)),
+      ...(cli.sources.flags?.takeover === true && { takeover: true }),
+    };
+    const report = await migrateStore(source, target, {
       ...toolOptions(cli, concurrency),
       plaintext,
     });

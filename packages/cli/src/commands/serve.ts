@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { openStore, TierlineError } from "@tierline/core";
+import { TierlineError } from "@tierline/core";
 import {
   choice,
   createLogger,
@@ -22,6 +22,7 @@ import {
 import { z } from "zod";
 import type { Cli } from "../cli.js";
 import { defineCommand } from "../command.js";
+import { openAsOwner } from "../owner.js";
 import { readPem } from "../remote.js";
 import { announceServer } from "../server-file.js";
 
@@ -96,7 +97,7 @@ export default defineCommand({
     }
 
     // Cleanups run in reverse: commands stop finding the server, it drains, and then the store flushes.
-    const store = await openStore({ ...config, logger, metrics });
+    const store = await openAsOwner(cli, { ...config, logger, metrics }, "server");
     cli.defer(async () => {
       await store.close();
       logger.info({}, "Stopped");
