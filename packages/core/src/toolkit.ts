@@ -1,5 +1,8 @@
 // For bindings and other packages that are built on core. Applications need only the main entry point.
 export * from "./base/async.js";
+export { asBuffer } from "./base/bytes.js";
+export { countWhile } from "./base/search.js";
+export { shareRuns } from "./base/share-runs.js";
 export * from "./base/clock.js";
 export * from "./base/context.js";
 export * from "./base/errors.js";

@@ -35,7 +35,7 @@ export interface KafkaOptions extends Partial<Context> {
   sasl?: SaslOptions;
   clientId?: string;
   /** For one request, and for trying a call again. Default 30 s. */
-  timeoutMs?: number;
+  timeoutMs?: number | string;
   /** Of the topics that it creates. By default the broker decides. */
   replicationFactor?: number;
 }

@@ -1,5 +1,5 @@
 import type { Bytes, Header, RecordBatch, TopicRecord, TopicRecordInput } from "@tierline/core";
-import { checkBatch } from "@tierline/core/toolkit";
+import { asBuffer, checkBatch } from "@tierline/core/toolkit";
 import type { FetchedPartition, Message, OutgoingMessage } from "./kafkajs.js";
 
 /** The most that Kafka's record format adds to a record, and to each header's name and value. */
@@ -16,9 +16,7 @@ export interface Encoded {
 }
 
 function toBuffer(bytes: Bytes): Buffer {
-  return typeof bytes === "string"
-    ? Buffer.from(bytes)
-    : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+  return typeof bytes === "string" ? Buffer.from(bytes) : asBuffer(bytes);
 }
 
 export function encodeRecords(records: readonly TopicRecordInput[], now: number): Encoded[] {

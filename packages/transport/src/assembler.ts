@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import type { TopicRecord } from "@tierline/core";
-import type { Hold } from "@tierline/core/toolkit";
+import { countWhile, type Hold } from "@tierline/core/toolkit";
 import { checksumOf, impossibleFragment, type Placement } from "./fragments.js";
 import type { Attributes, Message } from "./message.js";
 import { sizeOf } from "./wire.js";
@@ -52,7 +52,7 @@ export class Parcel {
   /** Keeps the record unless it repeats what is there. Throws if it contradicts it. */
   add(record: TopicRecord, payload: Uint8Array, start = 0): void {
     const end = start + payload.length;
-    let index = this.#firstEndingAfter(start);
+    let index = countWhile(this.#pieces, (piece) => piece.start + piece.bytes.length <= start);
     let added = 0;
     for (let position = start; position < end; index++) {
       const next = this.#pieces[index];
@@ -75,17 +75,6 @@ export class Parcel {
     this.receivedBytes += added;
     this.heldBytes +=
       RECORD_OVERHEAD_BYTES + sizeOf(record) + (payload === record.value ? 0 : payload.length);
-  }
-
-  #firstEndingAfter(position: number): number {
-    let [low, high] = [0, this.#pieces.length];
-    while (low < high) {
-      const middle = (low + high) >>> 1;
-      const piece = this.#pieces[middle];
-      if (piece && piece.start + piece.bytes.length > position) high = middle;
-      else low = middle + 1;
-    }
-    return low;
   }
 }
 

@@ -1,5 +1,5 @@
-import type { PartitionBounds, Subscription, Topic } from "@tierline/core";
-import { checkTopic, deferred, invalidArgument, SerialQueue } from "@tierline/core/toolkit";
+import type { Subscription, Topic } from "@tierline/core";
+import { checkTopic, deferred, invalidArgument, shareRuns } from "@tierline/core/toolkit";
 import { Dispatcher } from "./dispatcher.js";
 import { type ConsumerOptions, type Handler, type HandlerOptions, parseConsumerOptions } from "./options.js";
 import { type ConsumerParts, PartitionReader } from "./partition-reader.js";
@@ -38,17 +38,6 @@ export interface Consumer {
   stats(): ConsumerStats;
 }
 
-/** Partitions that ask together share a query, but never one that began before they asked. */
-function sharedBounds(topic: Topic): () => Promise<PartitionBounds[]> {
-  const queries = new SerialQueue();
-  let next: Promise<PartitionBounds[]> | undefined;
-  return () =>
-    (next ??= queries.run(() => {
-      next = undefined;
-      return topic.bounds();
-    }));
-}
-
 export function createConsumer(topic: Topic, options: ConsumerOptions): Consumer {
   checkTopic(topic);
   const settings = parseConsumerOptions(options);
@@ -56,7 +45,14 @@ export function createConsumer(topic: Topic, options: ConsumerOptions): Consumer
   const routes = new Routes();
   const dispatcher = new Dispatcher(routes, settings, topic.context);
   const tally = new Tally(topic.context, { topic: topic.name, group });
-  const parts: ConsumerParts = { topic, settings, routes, dispatcher, tally, bounds: sharedBounds(topic) };
+  const parts: ConsumerParts = {
+    topic,
+    settings,
+    routes,
+    dispatcher,
+    tally,
+    bounds: shareRuns(() => topic.bounds()),
+  };
   const readers = new Set<PartitionReader>();
   const done = deferred();
   let joining: Promise<Subscription> | undefined;

@@ -1,6 +1,7 @@
 import { isUtf8 } from "node:buffer";
 import { fstatSync } from "node:fs";
 import type { StreamRecord } from "@tierline/core";
+import { asBuffer } from "@tierline/core/toolkit";
 import { defineCommand } from "../command.js";
 import { wholeNumber } from "../numbers.js";
 import { openForReading } from "../store.js";
@@ -54,6 +55,6 @@ function asJson(records: StreamRecord[]): string {
 }
 
 function textOrBase64(bytes: Uint8Array): string | { base64: string } {
-  const buffer = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+  const buffer = asBuffer(bytes);
   return isUtf8(buffer) ? buffer.toString() : { base64: buffer.toString("base64") };
 }

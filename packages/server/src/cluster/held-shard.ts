@@ -5,11 +5,11 @@ import {
   messageOf,
   Notifier,
   type ShardStore,
+  shareRuns,
   sleep,
   withDeadline,
 } from "@tierline/core/toolkit";
 import { fatalProblem } from "../health.js";
-import { shareRuns } from "./shared-run.js";
 
 const CONFIRM_TIMEOUT_MS = 5000;
 const WATCH_INTERVAL_MS = 1000;

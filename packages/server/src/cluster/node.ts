@@ -30,7 +30,7 @@ export interface NodeOptions extends ServerOptions {
     /** Where the other nodes reach this one. By default its own address, unless it listens on all. */
     advertiseUrl?: string;
     /** How long a silent node keeps its shards. 10 s by default. */
-    leaseMs?: number;
+    leaseMs?: number | string;
     /** In PEM: the authority behind the other nodes' certificates, if it is a private one. */
     ca?: string | Buffer;
   };

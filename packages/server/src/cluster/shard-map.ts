@@ -12,10 +12,10 @@ import {
   removeStaging,
   retry,
   type ShardHost,
+  shareRuns,
   sleep,
 } from "@tierline/core/toolkit";
 import { HeldShard } from "./held-shard.js";
-import { shareRuns } from "./shared-run.js";
 
 const LEASE_PREFIX = "leases/shards/";
 /** How long a request waits for its shard to have an owner. */

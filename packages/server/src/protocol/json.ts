@@ -1,5 +1,6 @@
 import { isUtf8 } from "node:buffer";
 import { TierlineError } from "@tierline/core";
+import { asBuffer } from "@tierline/core/toolkit";
 
 const MAX_DEPTH = 256;
 const MAX_MESSAGES = 100_000;
@@ -28,7 +29,7 @@ export function splitMessages(body: Buffer): Buffer[] {
 /** The library may append any bytes. What is not JSON goes as a string, so that it cannot break the array. */
 export function joinMessages(values: readonly Uint8Array[]): Buffer {
   const messages = values.map((value) => {
-    const bytes = Buffer.from(value.buffer, value.byteOffset, value.length);
+    const bytes = asBuffer(value);
     return syntaxProblem(bytes) ? JSON.stringify(bytes.toString()) : bytes.toString();
   });
   return Buffer.from(`[${messages.join(",")}]`);

@@ -1,9 +1,9 @@
-import { SerialQueue } from "@tierline/core/toolkit";
+import { SerialQueue } from "./async.js";
 
 /** Each call resolves with a run of `work` that began after it. Those who call during one run share the next. */
-export function shareRuns(work: () => Promise<void>): () => Promise<void> {
+export function shareRuns<T>(work: () => Promise<T>): () => Promise<T> {
   const runs = new SerialQueue();
-  let next: Promise<void> | undefined;
+  let next: Promise<T> | undefined;
   return () => {
     next ??= runs.run(() => {
       next = undefined;
