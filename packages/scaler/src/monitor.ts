@@ -1,10 +1,10 @@
 import type { CallOptions, Context } from "@tierline/core";
-import { createContext, messageOf, withDeadline } from "@tierline/core/toolkit";
+import { createContext, duration, messageOf, parseOptions, withDeadline } from "@tierline/core/toolkit";
+import { z } from "zod";
 import { decideScale, type ScaleDecision } from "./decision.js";
 import { type Policy, parsePolicy, type ScalePolicy } from "./policy.js";
 import type { LagReport, LagSource, PartitionReading } from "./sources.js";
 
-const DEFAULT_TIMEOUT_MS = 10_000;
 const TREND_WINDOW_MS = 120_000;
 /** Slow polls still leave enough for a vote, and fast ones a bounded list. */
 const MIN_SAMPLES = 5;
@@ -12,8 +12,18 @@ const MAX_SAMPLES = 1000;
 
 export interface MonitorOptions extends Partial<Context> {
   /** A query that takes longer counts as unknown. Default 10 s. */
-  timeoutMs?: number;
+  timeoutMs?: number | string;
 }
+
+export const interval = duration.pipe(z.number().min(1));
+
+export const monitorSchema = z.strictObject({
+  timeoutMs: interval.prefault("10s"),
+  clock: z.custom<Context["clock"]>().optional(),
+  random: z.custom<Context["random"]>().optional(),
+  logger: z.custom<Context["logger"]>().optional(),
+  metrics: z.custom<Context["metrics"]>().optional(),
+});
 
 export interface Poll {
   decision: ScaleDecision;
@@ -39,8 +49,9 @@ export class LagMonitor {
   constructor(source: LagSource, policy: ScalePolicy = {}, options: MonitorOptions = {}) {
     this.policy = parsePolicy(policy);
     this.#source = source;
-    this.#context = createContext(options);
-    this.#timeoutMs = options.timeoutMs ?? DEFAULT_TIMEOUT_MS;
+    const settings = parseOptions(monitorSchema, options, "monitor options");
+    this.#context = createContext(settings);
+    this.#timeoutMs = settings.timeoutMs;
   }
 
   /** `workers` is how many there are now. A failed query does not reject: it gives a decision to hold. */

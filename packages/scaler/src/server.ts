@@ -3,9 +3,10 @@ import { createServer } from "node:http";
 import { createServer as createTlsServer } from "node:https";
 import { type AddressInfo, isIPv6 } from "node:net";
 import { promisify } from "node:util";
-import { createContext, messageOf, TierlineError } from "@tierline/core/toolkit";
+import { createContext, integer, messageOf, parseOptions, TierlineError } from "@tierline/core/toolkit";
+import { z } from "zod";
 import { metricsApi } from "./metrics-api.js";
-import type { MonitorOptions } from "./monitor.js";
+import { interval, type MonitorOptions, monitorSchema } from "./monitor.js";
 import type { LagBackends } from "./query.js";
 import { Triggers } from "./triggers.js";
 
@@ -17,10 +18,20 @@ export interface ScalerOptions extends MonitorOptions {
   /** For JSON. Default 9091; 0 takes a free one. */
   httpPort?: number;
   /** PEM, for both ports. */
-  tls?: { cert: string; key: string };
+  tls?: { cert: string | Buffer; key: string | Buffer };
   /** How often `StreamIsActive` measures. Default 2 s. */
-  streamIntervalMs?: number;
+  streamIntervalMs?: number | string;
 }
+
+const portNumber = integer.pipe(z.number().min(0).max(65_535));
+const pem = z.union([z.string(), z.instanceof(Buffer)]);
+const schema = monitorSchema.extend({
+  host: z.string().min(1).default("127.0.0.1"),
+  port: portNumber.prefault(9090),
+  httpPort: portNumber.prefault(9091),
+  tls: z.strictObject({ cert: pem, key: pem }).optional(),
+  streamIntervalMs: interval.prefault("2s"),
+});
 
 export interface ScalerServer {
   /** `HOST:PORT`, for `scalerAddress`. */
@@ -33,14 +44,15 @@ export interface ScalerServer {
 
 /** Serves lag to KEDA, as an external scaler and as JSON for `metrics-api`. */
 export async function startScaler(backends: LagBackends, options: ScalerOptions = {}): Promise<ScalerServer> {
-  const { host = "127.0.0.1", port = 9090, httpPort = 9091, tls, streamIntervalMs = 2000 } = options;
+  const settings = parseOptions(schema, options, "scaler options");
+  const { host, port, httpPort, tls, streamIntervalMs, timeoutMs } = settings;
   // gRPC is slow to load, and measuring lag does not need it.
   const [{ ServerCredentials }, { createGrpcServer }] = await Promise.all([
     import("@grpc/grpc-js"),
     import("./grpc.js"),
   ]);
-  const context = createContext(options);
-  const triggers = new Triggers(backends, { ...context, timeoutMs: options.timeoutMs });
+  const context = createContext(settings);
+  const triggers = new Triggers(backends, { ...context, timeoutMs });
   const closing = new AbortController();
   const http = tls ? createTlsServer(tls, metricsApi(triggers)) : createServer(metricsApi(triggers));
   const grpc = createGrpcServer(triggers, {

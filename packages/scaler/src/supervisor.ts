@@ -1,7 +1,8 @@
 import type { Context } from "@tierline/core";
-import { createContext, hasCode, invalidArgument, sleep } from "@tierline/core/toolkit";
+import { callback, createContext, duration, hasCode, parseOptions, sleep } from "@tierline/core/toolkit";
+import { z } from "zod";
 import type { ScaleDecision } from "./decision.js";
-import { LagMonitor, type MonitorOptions } from "./monitor.js";
+import { interval, LagMonitor, type MonitorOptions, monitorSchema } from "./monitor.js";
 import type { ScalePolicy } from "./policy.js";
 import type { LagSource } from "./sources.js";
 import { type Command, checkCommand, Worker } from "./worker.js";
@@ -26,18 +27,34 @@ export interface ScaleWorkersOptions extends MonitorOptions {
   env?: NodeJS.ProcessEnv;
   policy?: ScalePolicy;
   /** Between two polls. Default 1 s. */
-  intervalMs?: number;
+  intervalMs?: number | string;
   /** From SIGTERM to SIGKILL. Default 30 s. */
-  drainTimeoutMs?: number;
+  drainTimeoutMs?: number | string;
   /** Drains every worker and ends the run. */
   signal: AbortSignal;
   onEvent?: (event: ScaleEvent) => void;
 }
 
+const schema = monitorSchema.extend({
+  source: callback<LagSource>(),
+  command: z.custom<Command>(
+    (command) => Array.isArray(command) && Boolean(command[0]),
+    "must be an array: a program and its arguments",
+  ),
+  env: z.custom<NodeJS.ProcessEnv>().optional(),
+  policy: z.custom<ScalePolicy>().optional(),
+  intervalMs: interval.prefault("1s"),
+  drainTimeoutMs: duration.prefault("30s"),
+  signal: z.instanceof(AbortSignal),
+  onEvent: callback<(event: ScaleEvent) => void>().optional(),
+});
+
+type Settings = z.output<typeof schema>;
+
 /** Runs as many copies of a command as the lag needs, and replaces those that die. */
-export async function scaleWorkers(options: ScaleWorkersOptions): Promise<void> {
-  const { source, command, policy, intervalMs = 1000, signal, onEvent } = options;
-  if (!command?.[0]) throw invalidArgument("Give the worker's command: a program and its arguments.");
+export async function scaleWorkers(given: ScaleWorkersOptions): Promise<void> {
+  const options = parseOptions(schema, given, "scaling options");
+  const { source, command, policy, intervalMs, signal, onEvent } = options;
   const context = createContext(options);
   const monitor = new LagMonitor(source, policy, { ...context, timeoutMs: options.timeoutMs });
   const env = { ...process.env, ...options.env };
@@ -64,7 +81,7 @@ export async function scaleWorkers(options: ScaleWorkersOptions): Promise<void> 
 }
 
 class Pool {
-  readonly #options: ScaleWorkersOptions;
+  readonly #options: Settings;
   readonly #env: NodeJS.ProcessEnv;
   readonly #context: Context;
   /** Oldest first. */
@@ -73,7 +90,7 @@ class Pool {
   #restartDelayMs = 0;
   #startAfter = -Infinity;
 
-  constructor(options: ScaleWorkersOptions, env: NodeJS.ProcessEnv, context: Context) {
+  constructor(options: Settings, env: NodeJS.ProcessEnv, context: Context) {
     this.#options = options;
     this.#env = env;
     this.#context = context;
@@ -127,12 +144,10 @@ class Pool {
 
   #retire(worker: Worker, done?: (killed: boolean) => void): void {
     this.#running.delete(worker);
-    const drained = worker
-      .drain(this.#context.clock, this.#options.drainTimeoutMs ?? 30_000)
-      .then((clean) => {
-        this.#draining.delete(worker);
-        done?.(!clean);
-      });
+    const drained = worker.drain(this.#context.clock, this.#options.drainTimeoutMs).then((clean) => {
+      this.#draining.delete(worker);
+      done?.(!clean);
+    });
     this.#draining.set(worker, drained);
   }
 }

@@ -1,7 +1,8 @@
 import { silentLogger, systemClock } from "@tierline/core/toolkit";
-import { decideScale, eventHubPartitionLag, kafkaPartitionLag, LagMonitor } from "@tierline/scaler";
+import { decideScale, LagMonitor } from "@tierline/scaler";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { eventHubPartitionLag, kafkaPartitionLag } from "../src/partition-lag.js";
 import { trendVote } from "../src/vote.js";
 import { withLags } from "./helpers.js";
 

@@ -95,3 +95,10 @@ test("a mistake in the source's settings ends the run", async () => {
   const source = () => Promise.reject(new TierlineError("INVALID_CONFIG", "No hub is named."));
   await expect(supervise(["sh"], { source }).done).rejects.toThrow("No hub is named.");
 });
+
+test.each([{ intervalMs: "soon" }, { intervalMS: 5 }, { timeoutMs: 0 }, { command: "node worker.js" }])(
+  "refuses %j",
+  async (options) => {
+    await expect(supervise(["true"], options).done).rejects.toMatchObject({ code: "INVALID_CONFIG" });
+  },
+);

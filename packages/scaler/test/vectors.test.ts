@@ -1,13 +1,9 @@
 import { readFileSync } from "node:fs";
 import { silentLogger } from "@tierline/core/toolkit";
-import {
-  DEFAULT_THRESHOLDS,
-  decideScale,
-  eventHubPartitionLag,
-  kafkaPartitionLag,
-  LagMonitor,
-} from "@tierline/scaler";
+import { decideScale, LagMonitor } from "@tierline/scaler";
 import { expect, test } from "vitest";
+import { eventHubPartitionLag, kafkaPartitionLag } from "../src/partition-lag.js";
+import { DEFAULT_THRESHOLDS } from "../src/triggers.js";
 import { accountWith, withLags } from "./helpers.js";
 
 // `expected` is what KEDA or Azure Functions does; `suggested`, where given, is the right answer.

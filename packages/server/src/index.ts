@@ -1,5 +1,5 @@
 export { type NodeOptions, startNode } from "./cluster/node.js";
 export { streamNameOf } from "./http/names.js";
 export { createMetrics, type PrometheusMetrics } from "./metrics.js";
-export { checkServerOptions, type ServerOptions } from "./options.js";
+export type { ServerOptions } from "./options.js";
 export { checkAddressIsFree, createServer, type RunningServer, startServer } from "./server.js";

@@ -20,9 +20,9 @@ export interface ServerOptions {
   /** In PEM. */
   tls?: { cert: string | Buffer; key: string | Buffer };
   /** How long a long-poll waits for data. 20 s by default. */
-  longPollTimeoutMs?: number;
+  longPollTimeoutMs?: number | string;
   /** How long `close` waits for requests before it cuts their connections. 5 s by default. */
-  drainTimeoutMs?: number;
+  drainTimeoutMs?: number | string;
   /** Give the same object to `openStore`, and `/metrics` shows the store's figures too. */
   metrics?: PrometheusMetrics;
   logger?: Logger;

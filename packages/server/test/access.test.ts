@@ -1,6 +1,7 @@
 import { connect } from "@tierline/client";
-import { checkServerOptions, startServer } from "@tierline/server";
+import { startServer } from "@tierline/server";
 import { expect, test } from "vitest";
+import { checkServerOptions } from "../src/options.js";
 import { connectForTest, failureOf, serve, statusOf, valuesOf } from "./support.js";
 
 const bearer = (token: string) => ({ authorization: `Bearer ${token}` });

@@ -1,6 +1,7 @@
 import { TierlineError } from "@tierline/core";
 import { systemClock, withDeadline } from "@tierline/core/toolkit";
-import { type LagBackends, type LagQuery, lagSourceFor, readingToJson, sourceOf } from "@tierline/scaler";
+import type { LagBackends } from "@tierline/scaler";
+import { type LagQuery, lagSourceFor, readingToJson, sourceOf } from "@tierline/scaler/toolkit";
 import { defineCommand } from "../command.js";
 import { backendFlags, lagBackends, readScalerSettings } from "../scaling/backends.js";
 import { queryFlags, queryOf } from "../scaling/query.js";

@@ -1,7 +1,6 @@
 import { TierlineError } from "@tierline/core";
-import { duration, parseOptions } from "@tierline/core/toolkit";
-import { DEFAULT_THRESHOLDS, lagSourceFor, type ScaleEvent, scaleWorkers, sourceOf } from "@tierline/scaler";
-import { z } from "zod";
+import { type ScaleEvent, scaleWorkers } from "@tierline/scaler";
+import { DEFAULT_THRESHOLDS, lagSourceFor, sourceOf } from "@tierline/scaler/toolkit";
 import type { Cli } from "../cli.js";
 import { defineCommand } from "../command.js";
 import { count, toJson } from "../format.js";
@@ -13,13 +12,14 @@ const policyFlags = {
   lagThreshold: { type: "string", describe: "The lag for one worker (100; Kafka 10; Event Hubs 64)" },
   activationLagThreshold: { type: "string", describe: "At or below this total, no worker runs (0)" },
   minWorkers: { type: "string", describe: "The fewest workers (0)" },
-  maxWorkers: { type: "string", describe: "The most workers; never more than the partitions" },
+  maxWorkers: { type: "string", describe: "The most workers" },
   mode: { type: "string", describe: "target sizes for the lag at once; trend moves by one worker (target)" },
   cooldownMs: {
     type: "string",
     describe: "While there is lag, no decrease this soon after an increase (1m)",
   },
   idleMs: { type: "string", describe: "How long workers stay once there is no lag (10s)" },
+  allowIdleConsumers: { type: "boolean", describe: "Allow more workers than partitions" },
   limitToPartitionsWithLag: { type: "boolean", describe: "No more workers than partitions that have lag" },
   ensureEvenDistributionOfPartitions: {
     type: "boolean",
@@ -28,11 +28,6 @@ const policyFlags = {
   excludePersistentLag: { type: "boolean", describe: "Add no workers for stuck partitions" },
   stuckAfterMs: { type: "string", describe: "How long a checkpoint stands still before that applies (1m)" },
 } as const;
-
-const timing = z.object({
-  intervalMs: duration.pipe(z.number().min(1)).optional(),
-  drainTimeoutMs: duration.optional(),
-});
 
 export default defineCommand({
   arguments: ["command..."],
@@ -69,7 +64,8 @@ export default defineCommand({
         TIERLINE_GROUP: flags.group,
       },
       policy: { lagThreshold: DEFAULT_THRESHOLDS[name], ...policy },
-      ...parseOptions(timing, flags, "options"),
+      intervalMs: flags.intervalMs,
+      drainTimeoutMs: flags.drainTimeoutMs,
       timeoutMs: settings.timeoutMs,
       logger: cli.logger,
       signal: cli.signal,

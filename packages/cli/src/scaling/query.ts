@@ -1,4 +1,4 @@
-import type { LagQuery } from "@tierline/scaler";
+import type { LagQuery } from "@tierline/scaler/toolkit";
 
 export const STRATEGY_HELP = "native, blobMetadata, azureFunction, goSdk, dapr, legacy or auto";
 
