@@ -55,6 +55,7 @@ test("with no configuration it serves, commands use it, and SIGTERM flushes", as
   const copy = await openStore({ dataDir: temporaryDirectory(), filesystem, readOnly: true });
   expect(await collect((await copy.openStream("s")).read())).toHaveLength(2);
   await copy.close();
+  expect(JSON.parse((await runCli(["info", "s", "--json"], { cwd })).stdout).attributes).toEqual({});
 });
 
 test("with TLS and a token, local commands need neither, and a killed server misleads none", async () => {

@@ -10,9 +10,7 @@ import { choice, describeOptions, loadSection, sameName } from "@tierline/core/t
 import { SECTIONS } from "./commands/index.js";
 import { type Column, formatFields, formatTable, toJson } from "./format.js";
 import type { Invocation } from "./parse.js";
-import type { Progress, Terminal } from "./terminal.js";
-
-const logLevel = choice(["debug", "info", "warn", "error", "silent"]);
+import { LOG_LEVELS, type Progress, type Terminal } from "./terminal.js";
 
 function outputError(cause: Error): Error {
   if (hasCode(cause, "EPIPE")) return cause;
@@ -126,7 +124,7 @@ export class Cli {
 
   async #load(sources: ConfigSources): Promise<StoreOptions> {
     const options = await loadConfig({ ...sources, sections: SECTIONS, logger: this.logger });
-    this.#terminal.level = logLevel.safeParse(options.logLevel).data ?? this.#terminal.level;
+    this.#terminal.level = choice(LOG_LEVELS).safeParse(options.logLevel).data ?? this.#terminal.level;
     return { ...options, logger: this.logger };
   }
 }

@@ -18,6 +18,8 @@ type FlagValues<Flags extends Record<string, Options>, Values = InferredOptionTy
 export interface Command<Values = Record<string, unknown>> {
   arguments?: readonly string[];
   flags?: Record<string, Options>;
+  /** It works on the storage itself, so `--url` is refused rather than ignored. */
+  withoutServer?: boolean;
   /** Throws to fail. The process ends when this resolves, so a service waits for `cli.signal`. */
   run(this: void, values: Values, cli: Cli): Promise<void>;
 }

@@ -1,3 +1,5 @@
+import type { StreamInfo } from "@tierline/core";
+
 /** A key of the row, or a heading and how to fill the cell. */
 export type Column<Row> = (keyof Row & string) | { header: string; value(row: Row): unknown };
 
@@ -67,4 +69,10 @@ export function formatFields(fields: object): string {
       value === undefined ? [] : [[printable(key), cell(value)]],
     ),
   );
+}
+
+/** Without the receipts that a server keeps for its clients, of which there may be a thousand. */
+export function withoutReceipts(info: StreamInfo): StreamInfo {
+  const attributes = Object.entries(info.attributes).filter(([key]) => !key.startsWith("tierline.client."));
+  return { ...info, attributes: Object.fromEntries(attributes) };
 }

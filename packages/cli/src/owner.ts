@@ -1,12 +1,19 @@
-import { hasCode, openStore, type Store, type StoreOptions, TierlineError } from "@tierline/core";
+import {
+  hasCode,
+  openStorage,
+  openStore,
+  type Store,
+  type StoreOptions,
+  TierlineError,
+} from "@tierline/core";
 import {
   chunkLeases,
-  connectStorage,
   DEFAULT_LEASE_MS,
   type LeaseBackend,
   messageOf,
   randomId,
   requireNoOwner,
+  resolveSettings,
   runPeriodically,
   silentLogger,
   sleep,
@@ -33,9 +40,11 @@ export async function openAsOwner(
   options: StoreOptions,
   role: "command" | "server",
 ): Promise<Store> {
-  const storage = await connectStorage({ ...options, logger: silentLogger }, { probe: false });
+  const settings = resolveSettings(options);
+  // Read-only skips the write probe, which opening the store makes.
+  const storage = await openStorage({ ...options, readOnly: true, logger: silentLogger });
   cli.defer(storage.close);
-  const { chunks, settings } = storage;
+  const { chunks } = storage;
   const [nodes, owners] = [chunkLeases(chunks, NODES_PREFIX), chunkLeases(chunks, OWNERS_PREFIX)];
   let keepsHeartbeat = false;
 

@@ -164,7 +164,12 @@ export async function parseArguments(argv: readonly string[]): Promise<Invocatio
     const { default: command } = await entry.load();
     if (!wantsHelp) return invocation(argv, command, path);
     const usage = ["tierline", ...path, ...(command.arguments ?? []).map(argumentLabel)].join(" ");
-    return parser([], { ...ownFlags(command), ...GENERAL_FLAGS, ...ownFlags(command) })
+    const { url: _url, token: _token, ...local } = GENERAL_FLAGS;
+    return parser([], {
+      ...ownFlags(command),
+      ...(command.withoutServer ? local : GENERAL_FLAGS),
+      ...ownFlags(command),
+    })
       .usage(`Usage: ${usage} [options]\n\n${entry.describe}`)
       .epilogue(
         '"tierline --help" lists the store\'s options, such as --data-dir and --storage-implementation.',
@@ -181,6 +186,11 @@ function invocation(argv: readonly string[], command: Command<never>, path: stri
   const own = ownFlags(command);
   const flags = { ...GENERAL_FLAGS, ...STORE_FLAGS, ...own };
   const { words, found } = read(argv, flags, path);
+  if (command.withoutServer && found.url !== undefined)
+    throw usageError(
+      "This command works on the storage itself. Give the storage's options instead of --url.",
+      path,
+    );
   const values: Record<string, unknown> = {};
   const givenFlags: Record<string, unknown> = {};
   const storeFlags: Record<string, unknown> = {};

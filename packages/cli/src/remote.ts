@@ -1,9 +1,9 @@
-import { readFile } from "node:fs/promises";
 import type { ConnectOptions } from "@tierline/client";
-import { hasCode, type Store, TierlineError } from "@tierline/core";
-import { duration, messageOf } from "@tierline/core/toolkit";
+import { hasCode, type Store } from "@tierline/core";
+import { duration } from "@tierline/core/toolkit";
 import { z } from "zod";
 import type { Cli } from "./cli.js";
+import { readPem } from "./pem.js";
 import { findServer } from "./server-file.js";
 
 const clientOptions = z.strictObject({
@@ -54,16 +54,4 @@ async function connectTo(cli: Cli, url: string, options: ConnectOptions): Promis
   const address = new URL(url);
   if (options.token) address.password = encodeURIComponent(options.token);
   return { store, url: address.href };
-}
-
-export async function readPem(path: string, option: string): Promise<string> {
-  try {
-    return await readFile(path, "utf8");
-  } catch (cause) {
-    throw new TierlineError(
-      "INVALID_CONFIG",
-      `Cannot read ${option} (${messageOf(cause)}). Give the path of a PEM file.`,
-      { cause },
-    );
-  }
 }

@@ -11,7 +11,7 @@ type Screen = Pick<NodeJS.WriteStream, "isTTY" | "columns" | "write">;
 
 const REDRAW_MS = 200;
 const CLEAR_LINE = "\r\u001b[K";
-const LEVELS: readonly LogLevel[] = ["debug", "info", "warn", "error", "silent"];
+export const LOG_LEVELS: readonly LogLevel[] = ["debug", "info", "warn", "error", "silent"];
 
 /** Standard error: notes, logs, and on a terminal one line of progress below them. */
 export class Terminal {
@@ -68,7 +68,7 @@ export class Terminal {
   }
 
   #log(level: LogLevel, fields: object, message: string): void {
-    if (LEVELS.indexOf(level) < LEVELS.indexOf(this.level)) return;
+    if (LOG_LEVELS.indexOf(level) < LOG_LEVELS.indexOf(this.level)) return;
     const facts = Object.entries(fields ?? {}).flatMap(([key, value]) =>
       value === undefined ? [] : [` ${key}=${toJson(value instanceof Error ? messageOf(value) : value)}`],
     );

@@ -21,7 +21,7 @@ const LABELS = { verifying: "Verifying", copying: "Copying", comparing: "Compari
 export function toolOptions(cli: Cli, concurrency: string | undefined): ToolOptions {
   let shown: { phase: string; bytes: number; line: Progress } | undefined;
   return {
-    concurrency: concurrency === undefined ? undefined : wholeNumber("concurrency", concurrency),
+    concurrency: wholeNumber("concurrency", concurrency),
     signal: cli.signal,
     onProgress({ phase, doneBytes, totalBytes }) {
       if (shown?.phase !== phase) {

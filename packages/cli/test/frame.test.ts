@@ -45,6 +45,7 @@ describe("arguments", () => {
     [["read", "a", "--json=perhaps"], /--json must be true or false/],
     [["read", "a", "--config"], /config/],
     [["truncate", "a"], /before/],
+    [["verify", "--url", "http://localhost"], /storage's options instead of --url/],
     [["--json"], /A command is missing/],
   ])("refuses %j", async (argv, pattern) => {
     await expect(parseArguments(argv)).rejects.toMatchObject({

@@ -15,6 +15,7 @@ type Description = BindingInfo & { options?: OptionInfo[]; problem?: string };
 
 export default defineCommand({
   arguments: ["test?", "name?"],
+  withoutServer: true,
   async run({ test, name }, cli) {
     if (test === undefined) return listBindings(cli);
     if (test === "test") return testBinding(name, cli);

@@ -1,4 +1,5 @@
 import { defineCommand } from "../command.js";
+import { withoutReceipts } from "../format.js";
 import { openForReading } from "../store.js";
 
 export default defineCommand({
@@ -13,7 +14,7 @@ export default defineCommand({
         status.readOnly ? { id, storageImplementation, shards, streams, ownerClosed, problem } : status,
       );
     }
-    const info = await (await store.openStream(stream)).info();
+    const info = withoutReceipts(await (await store.openStream(stream)).info());
     await cli.print(cli.json ? info : { ...info, createdAt: new Date(info.createdAt).toISOString() });
   },
 });

@@ -1,13 +1,14 @@
 import { collect } from "@tierline/core/toolkit";
 import { defineCommand } from "../command.js";
-import { formatBytes } from "../format.js";
+import { formatBytes, withoutReceipts } from "../format.js";
 import { openForReading } from "../store.js";
 
 export default defineCommand({
   arguments: ["prefix?"],
   async run({ prefix }, cli) {
     const store = await openForReading(cli);
-    await cli.table(await collect(store.listStreams({ prefix })), [
+    const streams = await collect(store.listStreams({ prefix }));
+    await cli.table(streams.map(withoutReceipts), [
       "name",
       { header: "records", value: (info) => info.nextSequenceNumber - info.firstSequenceNumber },
       { header: "first", value: (info) => info.firstSequenceNumber },

@@ -24,6 +24,7 @@ async function replaceFile(path: string, bytes: Uint8Array): Promise<void> {
 export default defineCommand({
   arguments: ["file"],
   flags: { plaintext: { type: "boolean", describe: "Do not encrypt the export of an encrypted store" } },
+  withoutServer: true,
   async run({ file: path, plaintext }, cli) {
     const exporting = exportMetadata(await cli.config(), { plaintext, signal: cli.signal });
     const { file, ...report } = await cli.during("Exporting", exporting);

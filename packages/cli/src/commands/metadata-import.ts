@@ -12,6 +12,7 @@ export default defineCommand({
     "allow-missing": { type: "boolean", describe: "Give up the records in chunks that are gone" },
     "discard-newer": { type: "boolean", describe: "Give up the records that were written after the export" },
   },
+  withoutServer: true,
   async run({ file: path, allowMissing, discardNewer }, cli) {
     const { signal } = cli;
     const reading = path === "-" ? buffer(addAbortSignal(signal, process.stdin)) : readFile(path);

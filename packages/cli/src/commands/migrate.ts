@@ -21,6 +21,7 @@ export default defineCommand({
     ...UNTIERED_FLAG,
     ...CONCURRENCY_FLAG,
   },
+  withoutServer: true,
   async run({ from, to, plaintext, allowUntiered, concurrency }, cli) {
     const source = await cli.configFrom(from);
     // Of the store's flags only this one applies: it is consent for one run, and so belongs in no file.

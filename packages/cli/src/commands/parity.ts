@@ -13,6 +13,7 @@ import {
 export default defineCommand({
   arguments: ["first", "second"],
   flags: { ...UNTIERED_FLAG, ...CONCURRENCY_FLAG },
+  withoutServer: true,
   async run({ first, second, allowUntiered, concurrency }, cli) {
     const report = await compareStores(
       await cli.configFrom(first),

@@ -1,8 +1,7 @@
 import { once } from "node:events";
-import { TierlineError } from "@tierline/core";
 import { startScaler } from "@tierline/scaler";
 import { defineCommand } from "../command.js";
-import { readPem } from "../remote.js";
+import { readTlsPair } from "../pem.js";
 import { backendFlags, lagBackends, readScalerSettings } from "../scaling/backends.js";
 
 export default defineCommand({
@@ -17,16 +16,7 @@ export default defineCommand({
   async run(_flags, cli) {
     const settings = await readScalerSettings(cli);
     const { host, port, httpPort, timeoutMs, tlsCert, tlsKey } = settings;
-    if ((tlsCert === undefined) !== (tlsKey === undefined)) {
-      throw new TierlineError(
-        "INVALID_CONFIG",
-        "TLS needs a certificate and a key. Give both --tls-cert and --tls-key.",
-      );
-    }
-    const tls =
-      tlsCert && tlsKey
-        ? { cert: await readPem(tlsCert, "--tls-cert"), key: await readPem(tlsKey, "--tls-key") }
-        : undefined;
+    const tls = await readTlsPair(tlsCert, tlsKey);
     const scaler = await startScaler(await lagBackends(cli, settings), {
       host,
       port,

@@ -23,8 +23,9 @@ import { z } from "zod";
 import type { Cli } from "../cli.js";
 import { defineCommand } from "../command.js";
 import { openAsOwner } from "../owner.js";
-import { readPem } from "../remote.js";
+import { readPem, readTlsPair } from "../pem.js";
 import { announceServer } from "../server-file.js";
+import { LOG_LEVELS } from "../terminal.js";
 
 /** `--token "$UNSET"` must not start a server that is open to all. */
 const tokens = list.pipe(z.array(z.string()).min(1, "is empty. Give a token, or leave it out")).optional();
@@ -46,8 +47,6 @@ const serverSection = z.strictObject({
   advertiseUrl: z.string().optional(),
   leaseMs: duration.optional(),
 });
-
-const logLevel = choice(["debug", "info", "warn", "error", "silent"]).prefault("info");
 
 export default defineCommand({
   flags: {
@@ -79,10 +78,11 @@ export default defineCommand({
     advertiseUrl: { type: "string", describe: "Where the other nodes reach this one" },
     leaseMs: { type: "string", describe: "How long a silent node keeps its shards (10s)" },
   },
+  withoutServer: true,
   async run(_values, cli) {
     const { options, localToken, cluster } = await readServerOptions(cli);
     const config = await cli.config();
-    const logger = createLogger(parseOptions(logLevel, config.logLevel, "logLevel"));
+    const logger = createLogger(parseOptions(choice(LOG_LEVELS), config.logLevel ?? "info", "logLevel"));
     const metrics = createMetrics({ process: true });
 
     if (cluster) {
@@ -141,22 +141,13 @@ async function readServerOptions(
     leaseMs,
     ...rest
   } = await cli.section("server", serverSection);
-  if ((tlsCert === undefined) !== (tlsKey === undefined)) {
-    throw new TierlineError(
-      "INVALID_CONFIG",
-      "TLS needs a certificate and a key. Give both --tls-cert and --tls-key.",
-    );
-  }
   const localToken = token.length + readToken.length > 0 ? randomBytes(32).toString("hex") : undefined;
   const options = {
     ...rest,
     tokens: localToken ? [...token, localToken] : [],
     readTokens: readToken,
     allowedOrigins: allowedOrigin,
-    tls:
-      tlsCert !== undefined && tlsKey !== undefined
-        ? { cert: await readPem(tlsCert, "--tls-cert"), key: await readPem(tlsKey, "--tls-key") }
-        : undefined,
+    tls: await readTlsPair(tlsCert, tlsKey),
   };
   await checkAddressIsFree(options);
   if (cluster) {

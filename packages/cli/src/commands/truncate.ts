@@ -1,4 +1,5 @@
 import { defineCommand } from "../command.js";
+import { withoutReceipts } from "../format.js";
 import { wholeNumber } from "../numbers.js";
 import { openForWriting } from "../store.js";
 
@@ -9,7 +10,7 @@ export default defineCommand({
     const first = wholeNumber("before", before);
     const stream = await (await openForWriting(cli, { create: false })).openStream(name);
     await stream.truncate(first);
-    const info = await stream.info();
+    const info = withoutReceipts(await stream.info());
     await cli.report(`${JSON.stringify(name)} now starts at record ${info.firstSequenceNumber}.`, info);
   },
 });

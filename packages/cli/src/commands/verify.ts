@@ -30,6 +30,7 @@ function findings({ damagedShards, damagedRanges, damagedChunks, orphans }: Veri
 
 export default defineCommand({
   flags: CONCURRENCY_FLAG,
+  withoutServer: true,
   async run({ concurrency }, cli) {
     const report = await verifyStore(await cli.config(), toolOptions(cli, concurrency));
     const rows = findings(report);

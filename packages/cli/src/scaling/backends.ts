@@ -3,7 +3,7 @@ import { duration, flag, integer } from "@tierline/core/toolkit";
 import type { EventHubClient, LagBackends } from "@tierline/scaler";
 import { z } from "zod";
 import type { Cli } from "../cli.js";
-import { readPem } from "../remote.js";
+import { readPem } from "../pem.js";
 import { openForReading } from "../store.js";
 import { importOptional } from "./optional.js";
 
