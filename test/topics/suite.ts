@@ -222,6 +222,18 @@ export function topicSuite(getStore: () => TopicStore, { leaseMs }: { leaseMs: n
     },
   );
 
+  test("by key, other keys get past a thousand records of one that is stuck", async () => {
+    const topic = await newTopic();
+    await topic.appendBatch(range(1200).map((n) => ({ key: n < 1000 ? "stuck" : `key ${n}`, value: "v" })));
+    const gate = deferred();
+    let others = 0;
+    const handler = ({ offset }) => (offset < 1000n ? gate.promise : void others++);
+    await start(topic, { handler, ordering: "key", concurrency: 2, commitIntervalMs: 1 });
+    await eventually(() => expect(others).toBe(200));
+    gate.resolve();
+    await eventually(async () => expect(await positions(topic)).toEqual([1200n]));
+  });
+
   test("by key, a stop finishes what lies below a started record, so the next owner repeats nothing", async () => {
     const topic = await newTopic();
     await topic.appendBatch(["slow", "slow", "quick", "slow"].map((key) => ({ key, value: key })));

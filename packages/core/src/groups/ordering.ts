@@ -10,8 +10,10 @@ import type { Task } from "./slots.js";
 /** How far one partition reads ahead of its slowest keys. */
 const MAX_PENDING_RECORDS = 4096;
 const MAX_PENDING_BYTES = 32 * 1024 * 1024;
-/** Reading goes on once there is room for many, rather than for each. */
-const RESUME_BELOW_RECORDS = MAX_PENDING_RECORDS - 256;
+/** And only this far while some lack nothing but a slot: a record that waits long is dear to the garbage collector. */
+const AMPLE_RECORDS = 256;
+/** While there is work for the slots, the reader is woken for this many records at a time. */
+const REFILL_RECORDS = 32;
 
 /** A record's first attempt, and the next record of its key. */
 interface KeyedTask extends Task {
@@ -96,7 +98,15 @@ export async function inKeyOrder(
   /** The last unfinished record of each key. */
   const tails = new Map<string, KeyedTask>();
   const progress = new Notifier();
-  const pending = { records: 0, bytes: 0 };
+  const pending = { records: 0, bytes: 0, forSlots: 0 };
+  const isFull = (): boolean =>
+    pending.records >= (pending.forSlots > 0 ? AMPLE_RECORDS : MAX_PENDING_RECORDS) ||
+    pending.bytes >= MAX_PENDING_BYTES;
+
+  const start = (task: Task): void => {
+    pending.forSlots++;
+    slots.submit(task);
+  };
 
   const submit = (record: TopicRecord): void => {
     const { value, offset } = record;
@@ -104,9 +114,11 @@ export async function inKeyOrder(
     const hold = committer.hold(offset);
     const leave = (): void => {
       pending.bytes -= value.length;
-      if (--pending.records < RESUME_BELOW_RECORDS) progress.notify();
-      if (task.next) slots.submit(task.next);
+      if (--pending.records % REFILL_RECORDS === 0 || pending.forSlots === 0) progress.notify();
+      if (task.next) start(task.next);
       else if (key !== undefined) tails.delete(key);
+      // Or one task that has grown old would keep all later ones of its key from being collected young.
+      task.next = undefined;
     };
     const resolve = (): void => {
       hold.release();
@@ -115,7 +127,10 @@ export async function inKeyOrder(
     };
     const task: KeyedTask = {
       next: undefined,
-      work: () => handler.beginInSlot(record),
+      work() {
+        if (--pending.forSlots === 0) progress.notify();
+        return handler.beginInSlot(record);
+      },
       resolve,
       reject: (firstError) =>
         void handler.recover(record, firstError).then(resolve, (error: unknown) => {
@@ -129,15 +144,14 @@ export async function inKeyOrder(
     const previous = key === undefined ? undefined : tails.get(key);
     if (key !== undefined) tails.set(key, task);
     if (previous) previous.next = task;
-    else slots.submit(task);
+    else start(task);
   };
 
   async function feed(): Promise<void> {
     for await (const { records, nextOffset } of assignment.batches()) {
       for (const record of records) {
         committer.advance(record.offset);
-        while (pending.records >= MAX_PENDING_RECORDS || pending.bytes >= MAX_PENDING_BYTES)
-          await progress.wait();
+        while (isFull()) await progress.wait();
         if (stopped.aborted) return;
         submit(record);
       }
