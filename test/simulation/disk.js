@@ -73,8 +73,11 @@ export class SimulatedDisk {
             .filter((name) => dirname(name) === path)
             .map((name) => name.slice(path.length + 1)),
         ),
-      read: (path, { position = 0, length = Infinity } = {}) =>
-        slowly(`read ${path}`, () => Buffer.from(find(path).cached.subarray(position, position + length))),
+      read: (path, { position, buffer } = {}) =>
+        slowly(`read ${path}`, () => {
+          const { cached } = find(path);
+          return buffer ? buffer.subarray(0, cached.subarray(position).copy(buffer)) : Buffer.from(cached);
+        }),
       rename: (from, to) =>
         slowly(`rename ${from} ${to}`, () => {
           const file = find(from);

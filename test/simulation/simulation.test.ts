@@ -69,7 +69,7 @@ const bugs = [
     "acknowledging out of order",
     "store/group-commit.js",
     "group.isDurable = true;",
-    "$& group.done.resolve();",
+    "$& group.answers.done.resolve();",
   ],
   [
     "cleaning up after a commit of unknown outcome",

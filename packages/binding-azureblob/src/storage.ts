@@ -20,6 +20,7 @@ const IF_ABSENT = { ifNoneMatch: "*" };
 export class AzureBlobChunkStorage implements ChunkStorage {
   readonly capabilities: Capabilities = {
     attributes: true,
+    keepsNoBuffers: true,
     upload: {
       minBlockBytes: 1,
       maxBlockBytes: 4000 * 1024 * 1024,

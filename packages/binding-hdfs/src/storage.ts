@@ -17,7 +17,7 @@ import { HdfsUpload, UPLOAD_LIMITS } from "./upload.js";
 
 /** A chunk is a file under the root. There is no `replace`, since HDFS cannot compare and swap. */
 export class HdfsChunkStorage implements ChunkStorage {
-  readonly capabilities: Capabilities = { attributes: true };
+  readonly capabilities: Capabilities = { attributes: true, keepsNoBuffers: true };
   readonly beginUpload: ChunkStorage["beginUpload"];
   readonly #root: Root;
   readonly #logger: Logger;

@@ -42,6 +42,7 @@ const ABORT_TIMEOUT_MS = 5000;
 export class S3ChunkStorage implements ChunkStorage {
   readonly capabilities: Capabilities = {
     attributes: true,
+    keepsNoBuffers: true,
     upload: {
       minBlockBytes: MIN_PART_BYTES,
       maxBlockBytes: MAX_PART_BYTES,

@@ -27,3 +27,27 @@ export function sliceParts(parts: readonly Uint8Array[], start: number, length: 
   }
   return slices;
 }
+
+// Little-endian, for paths that run once per record: Buffer's own methods spend most of their time on checks.
+
+export function readUInt32(bytes: Uint8Array, at: number): number {
+  return (bytes[at]! | (bytes[at + 1]! << 8) | (bytes[at + 2]! << 16) | (bytes[at + 3]! << 24)) >>> 0;
+}
+
+export function readUInt48(bytes: Uint8Array, at: number): number {
+  return readUInt32(bytes, at) + (bytes[at + 4]! | (bytes[at + 5]! << 8)) * 2 ** 32;
+}
+
+export function writeUInt32(bytes: Uint8Array, at: number, value: number): void {
+  bytes[at] = value;
+  bytes[at + 1] = value >>> 8;
+  bytes[at + 2] = value >>> 16;
+  bytes[at + 3] = value >>> 24;
+}
+
+export function writeUInt48(bytes: Uint8Array, at: number, value: number): void {
+  const high = Math.floor(value / 2 ** 32);
+  writeUInt32(bytes, at, value >>> 0);
+  bytes[at + 4] = high;
+  bytes[at + 5] = high >>> 8;
+}

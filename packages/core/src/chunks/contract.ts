@@ -36,6 +36,8 @@ export interface Capabilities {
   attributes?: boolean;
   /** Present exactly where `beginUpload` is. */
   upload?: UploadLimits;
+  /** Nothing keeps `data` once `create` has resolved, or what `read` returns. Core then reuses that memory. */
+  keepsNoBuffers?: boolean;
 }
 
 /** A chunk that is sent in blocks, and is invisible until it is committed. */

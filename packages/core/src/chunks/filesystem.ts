@@ -46,6 +46,7 @@ const LIST_PAGE_SIZE = 256;
 /** One file per chunk. It is written and synced under a temporary name, then linked, which fails if the name is taken. */
 export class FilesystemChunkStorage implements ChunkStorage {
   readonly capabilities: Capabilities = {
+    keepsNoBuffers: true,
     upload: { minBlockBytes: 1, maxBlockBytes: 2 ** 30, maxBlocks: 50_000, attributesAtCommit: false },
   };
   readonly #root: string;

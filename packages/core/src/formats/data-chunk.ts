@@ -1,4 +1,5 @@
-import { asBuffer, sliceParts, totalLength } from "../base/bytes.js";
+import type { BufferLoan } from "../base/buffer-loan.js";
+import { asBuffer, totalLength } from "../base/bytes.js";
 import type { CallOptions, ChunkStorage } from "../chunks/contract.js";
 import { BLOCK_BYTES, blockCount, type Envelope } from "./envelope.js";
 import { damaged, HEADER_BYTES, parseStoredJson } from "./header.js";
@@ -26,11 +27,12 @@ export async function encodeDataChunk(
   name: string,
   parts: readonly Uint8Array[],
   contents: readonly ChunkContent[],
+  loan?: BufferLoan,
 ): Promise<{ bytes: Buffer; layout: ChunkLayout }> {
   const length = totalLength(parts);
   const footerStart = Buffer.from(`{"contents":${JSON.stringify(contents)},"blocks":`);
   const footerRoom = footerStart.length + (blockCount(length) + 1) * MAX_POSITION_CHARS;
-  const file = envelope.allocate("data", [length, footerRoom]);
+  const file = envelope.allocate("data", [length, footerRoom], loan);
   const cursor = { name, position: HEADER_BYTES, index: 0 };
   const blocks = await envelope.writeSection(file, cursor, parts);
   const footerAt = cursor.position;
@@ -62,7 +64,7 @@ export class DataChunkReader {
     layout: ChunkLayout,
     { position, length }: { position: number; length: number },
     options: CallOptions = {},
-  ): Promise<Uint8Array[]> {
+  ): Promise<Buffer> {
     const first = Math.floor(position / BLOCK_BYTES);
     const end = Math.ceil((position + length) / BLOCK_BYTES);
     const { stride, footerAt } = layout;
@@ -71,13 +73,28 @@ export class DataChunkReader {
       stride === undefined ? (blocks[index] ?? footerAt) : Math.min(HEADER_BYTES + index * stride, footerAt);
 
     const offset = positionOf(first);
-    const bytes = await this.#chunks.read(name, { ...options, offset, length: positionOf(end) - offset });
+    const bytes = asBuffer(
+      await this.#chunks.read(name, { ...options, offset, length: positionOf(end) - offset }),
+    );
     const cursor = { name, position: 0, index: first };
     const decoded: Buffer[] = [];
-    while (cursor.index < end) decoded.push(this.#envelope.readBlock(asBuffer(bytes), cursor).data);
-    const parts = sliceParts(decoded, position - first * BLOCK_BYTES, length);
-    if (totalLength(parts) !== length) throw damaged(name, "it holds less than the metadata says");
-    return parts;
+    while (cursor.index < end) decoded.push(this.#envelope.readBlock(bytes, cursor).data);
+    const start = position - first * BLOCK_BYTES;
+    if (totalLength(decoded) < start + length) throw damaged(name, "it holds less than the metadata says");
+    return this.#join(decoded, bytes).subarray(start, start + length);
+  }
+
+  /** Plain blocks are closed up where they lie, over their headers, if that memory is ours. */
+  #join(blocks: readonly Buffer[], bytes: Buffer): Buffer {
+    if (blocks[0] && blocks.length === 1) return blocks[0];
+    const isOurs = this.#chunks.capabilities?.keepsNoBuffers === true;
+    if (!isOurs || blocks.some(({ buffer }) => buffer !== bytes.buffer)) return Buffer.concat(blocks);
+    let filled = 0;
+    for (const block of blocks) {
+      bytes.set(block, filled);
+      filled += block.length;
+    }
+    return bytes;
   }
 
   async #blockPositions(name: string, layout: ChunkLayout, options: CallOptions): Promise<number[]> {

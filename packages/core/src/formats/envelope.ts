@@ -2,6 +2,7 @@ import { promisify } from "node:util";
 import { deflateRaw, inflateRawSync } from "node:zlib";
 import { crc32c } from "@node-rs/crc32";
 import { nextTurn } from "../base/async.js";
+import { BufferLoan } from "../base/buffer-loan.js";
 import { asBuffer, totalLength } from "../base/bytes.js";
 import { type Clock, type Random, systemClock, systemRandom } from "../base/clock.js";
 import { BlockCipher, type EncryptionKeys, missingKey } from "./cipher.js";
@@ -58,10 +59,10 @@ export class Envelope {
   }
 
   /** A file with its header, and room for sections of at most those lengths. */
-  allocate(kind: FileKind, sectionLengths: readonly number[]): Buffer {
+  allocate(kind: FileKind, sectionLengths: readonly number[], loan = new BufferLoan()): Buffer {
     const perBlock = BLOCK_HEADER_BYTES + (this.#cipher?.overheadBytes ?? 0);
     const size = sectionLengths.reduce((sum, length) => sum + length + blockCount(length) * perBlock, 0);
-    const file = Buffer.allocUnsafe(HEADER_BYTES + size);
+    const file = loan.take(HEADER_BYTES + size);
     file.set(encodeHeader(kind));
     return file;
   }

@@ -1,3 +1,5 @@
+import type { BufferLoan } from "../base/buffer-loan.js";
+
 /**
  * Tier 1: where a shard's groups of changes become durable. A group's position counts from the shard's
  * creation and never repeats. Each opening writes a log of its own, named by a random session id.
@@ -10,7 +12,7 @@ export interface GroupLog {
   /** Called in order of position. After an error other than LOG_FAILED or NOT_PRIMARY, call the result again. */
   prepare(position: number, parts: readonly Uint8Array[]): () => Promise<void>;
   /** One or more of the groups from `from` up to `to`. Without it, groups stay in memory until they are tiered. */
-  read?(from: number, to: number): Promise<Buffer[]>;
+  read?(from: number, to: number, loan: BufferLoan): Promise<Buffer[]>;
   /** The binding holds every group below this position. */
   release(position: number): Promise<void>;
   /** Gives up what it keeps only for speed. */

@@ -21,8 +21,8 @@ export interface Disk {
   syncDirectory(path: string): Promise<void>;
   /** Empty if it is absent. */
   list(path: string): Promise<string[]>;
-  /** Cut at the file's end. Fails with ENOENT if it is absent. */
-  read(path: string, range?: { position: number; length: number }): Promise<Buffer>;
+  /** All of it, or what fills `buffer`, cut at the file's end. Fails with ENOENT if it is absent. */
+  read(path: string, range?: { position: number; buffer: Buffer }): Promise<Buffer>;
   /** Creates it if it is absent. */
   open(path: string): Promise<SyncedFile>;
   rename(from: string, to: string): Promise<void>;
@@ -95,7 +95,7 @@ export const nodeDisk: Disk = {
     if (!range) return fs.readFile(path);
     const file = await fs.open(path, "r");
     try {
-      const { buffer, bytesRead } = await file.read({ buffer: Buffer.allocUnsafe(range.length), ...range });
+      const { buffer, bytesRead } = await file.read(range);
       return buffer.subarray(0, bytesRead);
     } finally {
       await file.close();

@@ -1,4 +1,5 @@
 import { dirname } from "node:path";
+import type { BufferLoan } from "../base/buffer-loan.js";
 import { totalLength } from "../base/bytes.js";
 import type { Clock } from "../base/clock.js";
 import { hasCode, invariant, messageOf, TierlineError } from "../base/errors.js";
@@ -88,7 +89,7 @@ export class LocalLog implements GroupLog {
     };
   }
 
-  async read(from: number, to: number): Promise<Buffer[]> {
+  async read(from: number, to: number, loan: BufferLoan): Promise<Buffer[]> {
     const { disk, directory } = this.#place;
     const file = this.#files.findLast(({ firstPosition }) => firstPosition <= from);
     const offsets = file?.offsets.slice(from - file.firstPosition, to - file.firstPosition + 1) ?? [];
@@ -96,7 +97,7 @@ export class LocalLog implements GroupLog {
     const groups: Buffer[] = [];
     if (file && end > start) {
       const path = logFilePath(directory, file.firstPosition);
-      const bytes = await disk.read(path, { position: start, length: end - start });
+      const bytes = await disk.read(path, { position: start, buffer: loan.take(end - start) });
       for (const { position, group } of findFrames(bytes, this.#seed, path)) {
         if (position === from + groups.length) groups.push(group);
       }

@@ -1,4 +1,5 @@
-import { ignore, mapConcurrently } from "../base/async.js";
+import { ignore, Limiter, mapConcurrently } from "../base/async.js";
+import { BufferLoan } from "../base/buffer-loan.js";
 import { sliceParts, totalLength } from "../base/bytes.js";
 import type { Random } from "../base/clock.js";
 import type { ChunkStorage } from "../chunks/contract.js";
@@ -43,16 +44,18 @@ export class ChunkWriter {
   mayHaveOrphans = false;
   /** Keeps names apart even if restored metadata makes an epoch come round again. */
   readonly #suffix: string;
+  readonly #requests: Limiter;
   #count = 0;
 
   constructor(readonly options: ChunkWriterOptions) {
     this.#suffix = options.random.bytes(4).toString("hex");
+    this.#requests = new Limiter(options.concurrency);
   }
 
   /** The chunks that `work` uploads are safe from garbage collection until it ends. */
   async withUpload<T>(work: (upload: Upload) => Promise<T>): Promise<T> {
     const names: string[] = [];
-    const upload = new Upload(this.options, () => {
+    const upload = new Upload(this.options, this.#requests, () => {
       const name = `${padNumber(this.options.epoch)}-${padNumber(this.#count++)}-${this.#suffix}`;
       names.push(name);
       this.inFlight.add(name);
@@ -85,6 +88,7 @@ export class Upload {
 
   constructor(
     private readonly options: ChunkWriterOptions,
+    private readonly requests: Limiter,
     private readonly nextName: () => string,
   ) {}
 
@@ -109,8 +113,11 @@ export class Upload {
   async send(): Promise<void> {
     const { chunks, envelope, prefix, concurrency } = this.options;
     await mapConcurrently(this.#planned.splice(0), concurrency, async ({ name, parts, contents }) => {
-      const { bytes, layout } = await encodeDataChunk(envelope, prefix + name, parts, contents);
-      await chunks.create(prefix + name, bytes);
+      const loan = new BufferLoan();
+      const { bytes, layout } = await encodeDataChunk(envelope, prefix + name, parts, contents, loan);
+      await this.requests.run(() => chunks.create(prefix + name, bytes));
+      // A try that was given up on may still be sending them, but the name is taken now.
+      if (chunks.capabilities?.keepsNoBuffers === true) loan.end();
       this.stored.set(name, layout);
     });
   }

@@ -14,7 +14,7 @@ export interface CompactorOptions {
   catalog: Catalog;
   writer: ChunkWriter;
   context: Context;
-  readRange(range: ChunkRange): Promise<Uint8Array[]>;
+  readRange(range: ChunkRange): Promise<Buffer>;
 }
 
 /** A source range, and where its bytes go in its move's buffer. */
@@ -102,7 +102,7 @@ export class Compactor {
     const position = copies[0]?.source.position ?? 0;
     const end = copies.reduce((max, { source }) => Math.max(max, source.position + source.length), 0);
     try {
-      const bytes = Buffer.concat(await this.options.readRange({ chunk, position, length: end - position }));
+      const bytes = await this.options.readRange({ chunk, position, length: end - position });
       for (const { source, buffer, at } of copies) {
         bytes.copy(buffer, at, source.position - position, source.position - position + source.length);
       }

@@ -71,6 +71,8 @@ export interface SyncStorage {
   apply(operations: readonly SegmentOperation[]): Promise<void>;
   close(): Promise<void>;
 
+  /** Nothing keeps the `data` of a write once its call has resolved. The store then reuses that memory. */
+  readonly keepsNoBuffers?: boolean;
   /** For reading ahead: like `read`, but without joining the parts, and cut short where that saves a request. */
   startRead?(handle: SegmentHandle, offset: number, maxLength: number, options?: CallOptions): StartedRead;
   /** Opened read-only: catches up with the owner. Resolves to whether anything changed. */

@@ -1,4 +1,4 @@
-import { ignore, mapConcurrently, SerialQueue } from "../base/async.js";
+import { mapConcurrently, SerialQueue } from "../base/async.js";
 import { totalLength } from "../base/bytes.js";
 import { hasCode, messageOf, TierlineError } from "../base/errors.js";
 import { runPeriodically } from "../base/periodic.js";
@@ -10,6 +10,7 @@ import { readOnlyError } from "../metadata/metadata-table.js";
 import { checkOperation, checkPolicy } from "./base-storage.js";
 import type { ChunkRange, Extent } from "./catalog.js";
 import { ChunkWriter, type Upload } from "./chunk-writer.js";
+import { CommitQueue } from "./commit-queue.js";
 import { Compactor } from "./compactor.js";
 import type {
   GarbageOptions,
@@ -19,7 +20,7 @@ import type {
   SegmentOperation,
   StartedRead,
 } from "./contract.js";
-import { Draft } from "./draft.js";
+
 import { sliceExtents } from "./extents.js";
 import { GarbageCollector } from "./garbage-collector.js";
 import {
@@ -33,7 +34,7 @@ import {
 export interface RollingStorageOptions extends TableStorageOptions {
   /** For segments created without one; 8 MiB by default. Also the size of a chunk that segments share. */
   policy?: RollingPolicy;
-  /** Chunks written at once per batch, 4 by default. */
+  /** Chunks written at once, 4 by default. */
   concurrency?: number;
   /** How long an unused chunk is kept for readers, a minute by default. */
   gcGraceMs?: number;
@@ -43,6 +44,7 @@ export interface RollingStorageOptions extends TableStorageOptions {
 
 interface Ownership {
   writer: ChunkWriter;
+  commits: CommitQueue;
   compactor: Compactor;
   collector: GarbageCollector;
   stopMaintenance: () => Promise<void>;
@@ -52,12 +54,13 @@ const READ_CONCURRENCY = 8;
 
 /** Segments as lists of extents in immutable chunks. Data goes first; a table commit makes it count. */
 export class RollingStorage extends TableStorage {
+  readonly keepsNoBuffers = true;
   readonly #reader: DataChunkReader;
   readonly #dataPrefix: string;
   readonly #maxLength: number;
   readonly #gcGraceMs: number;
   readonly #ownership: Ownership | undefined;
-  readonly #commitOrder = new SerialQueue();
+
   readonly #maintenance = new SerialQueue();
   #isClosing = false;
 
@@ -86,6 +89,7 @@ export class RollingStorage extends TableStorage {
     };
     this.#ownership = {
       writer,
+      commits: new CommitQueue(table, catalog, context.clock),
       compactor: new Compactor({
         table,
         catalog,
@@ -108,19 +112,12 @@ export class RollingStorage extends TableStorage {
   async apply(operations: readonly SegmentOperation[]): Promise<void> {
     this.checkOpen();
     operations.forEach(checkOperation);
-    await this.#owner().writer.withUpload(async (upload) => {
+    const { writer, commits } = this.#owner();
+    await writer.withUpload((upload) => {
       const stored = this.#placeWrites(operations, upload);
-      const sent = upload.send();
-      sent.catch(ignore);
-      await this.#commitOrder.run(async () => {
-        await sent;
-        await this.table.commit(() => {
-          const draft = new Draft(this.catalog);
-          operations.forEach((operation, index) => draft.apply(operation, this.#maxLength, stored[index]));
-          upload.isCommitSent = true;
-          return draft.finish(upload.stored, this.context.clock.now());
-        });
-      });
+      return commits.add(upload, (draft) =>
+        operations.forEach((operation, index) => draft.apply(operation, this.#maxLength, stored[index])),
+      );
     });
   }
 
@@ -164,7 +161,7 @@ export class RollingStorage extends TableStorage {
     this.#isClosing = true;
     if (!this.#ownership) return;
     await this.#ownership.stopMaintenance();
-    await this.#commitOrder.run(ignore);
+    await this.#ownership.commits.settled();
     // A store that is only ever open for a moment must be tidied too.
     await this.#maintain(this.#gcGraceMs).catch((error: unknown) => {
       this.context.logger.debug(
@@ -198,13 +195,11 @@ export class RollingStorage extends TableStorage {
     return extents;
   }
 
-  async #readExtents(extents: readonly Extent[], options?: CallOptions): Promise<Uint8Array[]> {
-    return (
-      await mapConcurrently(extents, READ_CONCURRENCY, (extent) => this.#readRange(extent, options))
-    ).flat();
+  #readExtents(extents: readonly Extent[], options?: CallOptions): Promise<Buffer[]> {
+    return mapConcurrently(extents, READ_CONCURRENCY, (extent) => this.#readRange(extent, options));
   }
 
-  async #readRange(range: ChunkRange, options?: CallOptions): Promise<Uint8Array[]> {
+  async #readRange(range: ChunkRange, options?: CallOptions): Promise<Buffer> {
     const name = this.#dataPrefix + range.chunk;
     const layout = this.catalog.chunks.get(range.chunk);
     if (layout) return this.#reader.read(name, layout, range, options);

@@ -6,14 +6,18 @@ import type { StreamState } from "./stream-state.js";
 /** A write whose bytes are still in the log. */
 export interface PlannedWrite {
   type: "plannedWrite";
-  stream: StreamState;
-  from: number;
-  to: number;
+  slot: number;
+  name: string;
+  offset: number;
+  length: number;
+  /** How many entries of the log they lie in. */
+  entries: number;
 }
 
 interface Unstaged {
   /** Where the bytes that no step covers yet begin. */
   from: number;
+  entries: number;
   attributes: Record<string, string | null>;
 }
 
@@ -47,7 +51,7 @@ export class Batch {
   touch(stream: StreamState): Unstaged {
     let unstaged = this.#unstaged.get(stream);
     if (!unstaged) {
-      this.#unstaged.set(stream, (unstaged = { from: stream.length, attributes: {} }));
+      this.#unstaged.set(stream, (unstaged = { from: stream.length, entries: 0, attributes: {} }));
       this.overheadBytes += STEP_BYTES;
     }
     return unstaged;
@@ -119,13 +123,16 @@ export class Batch {
     const unstaged = this.#unstaged.get(stream);
     if (!unstaged) return;
     this.#unstaged.delete(stream);
-    const { from, attributes } = unstaged;
-    if (stream.length > from) this.steps.push({ type: "plannedWrite", stream, from, to: stream.length });
+    const { from: offset, entries, attributes } = unstaged;
+    const name = format.segmentOf(stream);
+    const length = stream.length - offset;
+    if (length > 0)
+      this.steps.push({ type: "plannedWrite", slot: stream.slot, name, offset, length, entries });
     const page = stream.index.takeUnsaved();
     const last = page.at(-1);
     if (last) attributes[format.PAGE_PREFIX + last.sequenceNumber] = format.encodePage(page);
     attributes[format.BOUNDS_KEY] = format.encodeBounds(stream);
-    this.steps.push({ type: "attributes", name: format.segmentOf(stream), changes: attributes });
+    this.steps.push({ type: "attributes", name, changes: attributes });
     this.reached.set(stream, stream.end);
   }
 }

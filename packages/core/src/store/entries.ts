@@ -1,3 +1,4 @@
+import { readUInt32, readUInt48, writeUInt32, writeUInt48 } from "../base/bytes.js";
 import { damaged, parseStoredJson } from "../formats/header.js";
 import type { AttributeChanges } from "../segments/contract.js";
 import type { Retention } from "../streams/contract.js";
@@ -75,7 +76,7 @@ export class GroupBuilder {
       this.#start = this.#end = 0;
     }
     this.#slab[this.#end] = kind;
-    this.#slab.writeUIntLE(slot, this.#end + 1, 6);
+    writeUInt48(this.#slab, this.#end + 1, slot);
     this.#openSlot = -1;
     this.#openAt = this.#end;
     this.#end += ENTRY_HEADER_BYTES;
@@ -85,7 +86,7 @@ export class GroupBuilder {
   #grow(size: number): void {
     this.#end += size;
     this.length += size;
-    this.#slab.writeUInt32LE(this.#end - this.#openAt - ENTRY_HEADER_BYTES, this.#openAt + LENGTH_AT);
+    writeUInt32(this.#slab, this.#openAt + LENGTH_AT, this.#end - this.#openAt - ENTRY_HEADER_BYTES);
   }
 
   #endPart(): void {
@@ -95,27 +96,35 @@ export class GroupBuilder {
   }
 }
 
-export interface EntryVisitor {
-  /** The records lie in the part from `start` up to `end`. */
-  records(slot: number, start: number, end: number): void;
-  change(slot: number, change: Change): void;
-}
+/** Walks over the entries of one part of a group. */
+export class EntryCursor {
+  slot = 0;
+  holdsRecords = false;
+  /** The entry's content lies in the part from `start` up to `end`. */
+  start = 0;
+  end = 0;
 
-export function visitEntries(part: Buffer, visitor: EntryVisitor): void {
-  for (let at = 0; at < part.length; ) {
-    const start = at + ENTRY_HEADER_BYTES;
-    const end = start > part.length ? Infinity : start + part.readUInt32LE(at + LENGTH_AT);
-    if (end > part.length) throw badEntry("an entry is cut short");
-    const slot = part.readUIntLE(at + 1, 6);
-    if (part[at] === KIND_RECORDS) {
-      visitor.records(slot, start, end);
-    } else {
-      const change =
-        part[at] === KIND_CHANGE && parseStoredJson(part.toString("utf8", start, end), "The log");
-      if (!isChange(change)) throw badEntry("an entry is neither records nor a change");
-      visitor.change(slot, change);
-    }
-    at = end;
+  constructor(readonly part: Buffer) {}
+
+  advance(): boolean {
+    const { part, end: at } = this;
+    if (at === part.length) return false;
+    this.start = at + ENTRY_HEADER_BYTES;
+    if (this.start > part.length) throw badEntry("an entry is cut short");
+    this.end = this.start + readUInt32(part, at + LENGTH_AT);
+    if (this.end > part.length) throw badEntry("an entry is cut short");
+    this.slot = readUInt48(part, at + 1);
+    this.holdsRecords = part[at] === KIND_RECORDS;
+    return true;
+  }
+
+  /** For an entry that holds no records. */
+  readChange(): Change {
+    const { part, start, end } = this;
+    const isJson = part[start - ENTRY_HEADER_BYTES] === KIND_CHANGE;
+    const change = isJson && parseStoredJson(part.toString("utf8", start, end), "The log");
+    if (!isChange(change)) throw badEntry("an entry is neither records nor a change");
+    return change;
   }
 }
 

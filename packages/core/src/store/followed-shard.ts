@@ -82,6 +82,10 @@ export class FollowedShard implements Shard {
     return Promise.reject(readOnlyError());
   }
 
+  append(): Promise<never> {
+    return this.submit();
+  }
+
   collectGarbage(): Promise<never> {
     return this.submit();
   }

@@ -1,9 +1,10 @@
-import { type Deferred, deferred, ignore } from "../base/async.js";
+import { ignore } from "../base/async.js";
 import type { Context } from "../base/context.js";
 import { codeOf, hasCode, messageOf, TierlineError } from "../base/errors.js";
 import type { Histogram } from "../base/metrics.js";
 import { retry } from "../base/retry.js";
 import type { GroupLog } from "../log/contract.js";
+import { Answers } from "./answers.js";
 import type { Budget } from "./budget.js";
 import { GroupBuilder } from "./entries.js";
 
@@ -24,7 +25,7 @@ interface Group {
   length: number;
   calls: number;
   openedAt: number;
-  done: Deferred<void>;
+  answers: Answers;
   sentAt: number;
   isDurable: boolean;
 }
@@ -69,14 +70,14 @@ export class GroupCommit {
   }
 
   /** Call it after adding a call's entries to `builder`. They stay in one group, so they are atomic. */
-  commit(): Promise<void> {
+  commit<T>(result: T): Promise<T> {
     const { clock } = this.#options.context;
     this.#open ??= {
       parts: [],
       length: 0,
       calls: 0,
       openedAt: clock.monotonic(),
-      done: deferred(),
+      answers: new Answers(),
       sentAt: 0,
       isDurable: false,
     };
@@ -87,14 +88,14 @@ export class GroupCommit {
       if (this.#sentCount === 0) this.#send();
     }
     if (!this.#isScheduled) this.#schedule();
-    return group.done.promise;
+    return group.answers.add(result);
   }
 
-  /** Resolves when everything added so far is durable. */
-  settled(): Promise<void> {
+  /** Resolves to the result when everything added so far is durable. */
+  settled<T>(result: T): Promise<T> {
     const last = this.#open ?? this.#closed.at(-1);
-    if (!last) return Promise.resolve();
-    return this.refusal ? Promise.reject(this.refusal) : last.done.promise;
+    if (!last) return Promise.resolve(result);
+    return this.refusal ? Promise.reject(this.refusal) : last.answers.add(result);
   }
 
   /** For good. Resolves once no write is in flight. */
@@ -197,11 +198,11 @@ export class GroupCommit {
       try {
         this.#options.onDurable(group.parts);
       } catch (error) {
-        group.done.reject(outcomeUnknown(error));
+        group.answers.done.reject(outcomeUnknown(error));
         throw error;
       }
       this.#latency.observe((context.clock.monotonic() - group.openedAt) / 1000, group.calls);
-      group.done.resolve();
+      group.answers.done.resolve();
     }
     // A small open group waits a turn, for the callers that were just answered to join it.
     if (this.#open && !this.#isScheduled) this.#schedule();
@@ -229,9 +230,9 @@ export class GroupCommit {
   #refuse(refusal: TierlineError, toCallersInFlight: TierlineError): void {
     this.refusal = refusal;
     for (const group of [...this.#closed, ...(this.#open ? [this.#open] : [])]) {
-      group.done.reject(toCallersInFlight);
+      group.answers.done.reject(toCallersInFlight);
       // For those who join it, or wait for it, once the log is back.
-      group.done = deferred();
+      group.answers = new Answers();
     }
     this.#options.onRefusal();
   }

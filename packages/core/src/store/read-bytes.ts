@@ -53,7 +53,7 @@ async function readFromTiers(
     let end: number;
     if (cached && pieceEnd !== undefined) {
       end = pieceEnd;
-      parts.push(...sliceTail(stream, offset, end, () => cached));
+      parts.push(...sliceTail(stream, offset, end, cached));
       cachedBytes += end - offset;
     } else if (offset < stream.tiered.offset) {
       end = Math.min(to, stream.tiered.offset);
@@ -96,10 +96,10 @@ async function readFromLog(
   ) {
     end = Math.min(to, piece.offset + piece.length);
   }
-  const [loaded] = await cache.load(group, group + 1);
+  const [loaded = []] = await cache.load(group, group + 1);
   // Tiered meanwhile, so its pieces may be gone.
   if (from < stream.tiered.offset) return from;
-  parts.push(Buffer.concat(sliceTail(stream, from, end, () => loaded)));
+  parts.push(Buffer.concat(sliceTail(stream, from, end, loaded)));
   return end;
 }
 

@@ -94,7 +94,7 @@ async function* readAhead(
       const parts = await read.parts;
       countRead(shard, 0, read.length);
       // Each small part would keep a whole block alive.
-      const isScattered = parts.length > 2 + (2 * read.length) / BLOCK_BYTES;
+      const isScattered = parts.length > 1 + read.length / BLOCK_BYTES;
       yield* isScattered ? [Buffer.concat(parts)] : parts.map(asBuffer);
     }
   } finally {

@@ -3,7 +3,7 @@ import type { SyncStorage } from "../segments/contract.js";
 import type { ListOptions } from "../streams/contract.js";
 import { malformed, RecordCursor } from "../streams/record-decoder.js";
 import type { Batch } from "./batch.js";
-import { badEntry, type Change, visitEntries } from "./entries.js";
+import { badEntry, type Change, EntryCursor } from "./entries.js";
 import { INDEX_STRIDE_BYTES } from "./record-index.js";
 import {
   decodeShard,
@@ -51,10 +51,10 @@ export class ShardState {
   apply(parts: readonly Buffer[], batch: Batch): void {
     let partAt = 0;
     for (const part of parts) {
-      visitEntries(part, {
-        records: (slot, start, end) => this.#append(this.#stream(slot), part, start, end, partAt, batch),
-        change: (slot, change) => this.#change(slot, change, batch),
-      });
+      for (const entry = new EntryCursor(part); entry.advance(); ) {
+        if (entry.holdsRecords) this.#append(entry, partAt, batch);
+        else this.#change(entry.slot, entry.readChange(), batch);
+      }
       partAt += part.length;
     }
     batch.end = ++this.position;
@@ -65,8 +65,9 @@ export class ShardState {
     for (const stream of this.bySlot.values()) stream.changed.notify();
   }
 
-  #append(stream: StreamState, part: Buffer, start: number, end: number, partAt: number, batch: Batch): void {
-    batch.touch(stream);
+  #append({ slot, part, start, end }: EntryCursor, partAt: number, batch: Batch): void {
+    const stream = this.#stream(slot);
+    batch.touch(stream).entries++;
     batch.overheadBytes += PIECE_BYTES;
     stream.tail.add(stream.length, stream.nextSequenceNumber, end - start, this.position, partAt + start);
     const { points } = stream.index;

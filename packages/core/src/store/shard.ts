@@ -2,7 +2,7 @@ import type { Context } from "../base/context.js";
 import { codeOf, messageOf } from "../base/errors.js";
 import type { StoreSettings } from "../config/settings.js";
 import type { GarbageOptions, GarbageReport, SyncStorage } from "../segments/contract.js";
-import type { StoreStatus } from "../streams/contract.js";
+import type { AppendOptions, AppendResult, RecordInput, StoreStatus } from "../streams/contract.js";
 import { streamNotFound } from "../streams/errors.js";
 import type { Budget } from "./budget.js";
 import type { Sequencer, StreamRef } from "./sequencer.js";
@@ -30,6 +30,8 @@ export interface Shard {
   checkReadable(): void;
   /** Decides a call in its turn. Success and refusal alike are reported once what they rest on is durable. */
   submit<T>(hasRecords: boolean, decide: (sequencer: Sequencer) => T): Promise<T>;
+  /** `submit` for an append, without the closures that would be a tenth of its cost. */
+  append(stream: StreamRef, records: readonly RecordInput[], options?: AppendOptions): Promise<AppendResult>;
   /** Brings `state` level with tier 2, after a read has found that tier 2 moved on. */
   catchUp(): Promise<void>;
   checkPrimary(): Promise<void>;

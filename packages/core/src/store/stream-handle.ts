@@ -13,7 +13,7 @@ import type {
   StreamRecord,
 } from "../streams/contract.js";
 import { flatten } from "../streams/flatten.js";
-import { checkBatch } from "../streams/record-encoder.js";
+
 import { checkAppendOptions, checkCondition, checkForkOptions, checkRetention } from "./arguments.js";
 import { locate, readRecords } from "./read-records.js";
 import type { StreamRef } from "./sequencer.js";
@@ -37,7 +37,7 @@ export class StreamHandle implements Stream {
   }
 
   appendBatch(records: readonly RecordInput[], options?: AppendOptions): Promise<AppendResult> {
-    return this.#append(Array.isArray(records) ? records.slice() : records, options);
+    return this.#append(records, options);
   }
 
   read(options: ReadOptions = {}): AsyncIterable<StreamRecord> {
@@ -120,9 +120,7 @@ export class StreamHandle implements Stream {
   #append(records: readonly RecordInput[], options: AppendOptions | undefined): Promise<AppendResult> {
     try {
       const checked = options === undefined ? undefined : checkAppendOptions(options);
-      return this.#shard.submit(records?.length > 0, (sequencer) =>
-        sequencer.append(this.#ref, checkBatch(records), checked),
-      );
+      return this.#shard.append(this.#ref, records, checked);
     } catch (error) {
       return Promise.reject(error);
     }

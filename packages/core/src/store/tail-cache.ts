@@ -1,10 +1,11 @@
+import { BufferLoan } from "../base/buffer-loan.js";
 import { sliceParts, totalLength } from "../base/bytes.js";
 import { invariant } from "../base/errors.js";
 import type { GroupLog } from "../log/contract.js";
 import type { Batch } from "./batch.js";
 import type { StreamState } from "./stream-state.js";
 
-type Parts = readonly Uint8Array[];
+type Parts = readonly Buffer[];
 
 /** The log's recent groups, in memory. Under pressure tiered ones go first, then those that the log can reread. */
 export class TailCache {
@@ -44,7 +45,7 @@ export class TailCache {
   }
 
   /** The groups from `from` up to `to`. What has to be reread is not kept. */
-  async load(from: number, to: number): Promise<Parts[]> {
+  async load(from: number, to: number, loan = new BufferLoan()): Promise<Parts[]> {
     const groups: Parts[] = [];
     while (from + groups.length < to) {
       const cached = this.#groups.get(from + groups.length);
@@ -53,7 +54,7 @@ export class TailCache {
         continue;
       }
       invariant(this.log.read, "a group that cannot be reread stays in memory");
-      for (const group of await this.log.read(from + groups.length, to)) groups.push([group]);
+      for (const group of await this.log.read(from + groups.length, to, loan)) groups.push([group]);
     }
     return groups;
   }
@@ -66,19 +67,13 @@ export class TailCache {
   }
 }
 
-/** A stream's bytes from `from` up to `to`, all of which lie in groups that `groupAt` has. Nothing is copied. */
-export function sliceTail(
-  stream: StreamState,
-  from: number,
-  to: number,
-  groupAt: (position: number) => Parts | undefined,
-): Uint8Array[] {
+/** A stream's bytes from `from` up to `to`, all of which lie in the group that `parts` make up. Nothing is copied. */
+export function sliceTail(stream: StreamState, from: number, to: number, parts: Parts): Uint8Array[] {
   const slices: Uint8Array[] = [];
   let offset = from;
   for (let index = stream.tail.indexAfter(from); offset < to; index++) {
     const piece = stream.tail.at(index);
-    const parts = piece && groupAt(piece.group);
-    invariant(piece && parts && piece.offset <= offset, "the tail holds the range");
+    invariant(piece && piece.offset <= offset, "the tail holds the range");
     const skip = offset - piece.offset;
     const length = Math.min(piece.length - skip, to - offset);
     for (const slice of sliceParts(parts, piece.positionInGroup + skip, length)) slices.push(slice);

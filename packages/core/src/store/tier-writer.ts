@@ -1,16 +1,18 @@
-import { ignore, Notifier, nextTurn } from "../base/async.js";
+import { ignore, Notifier } from "../base/async.js";
+import { BufferLoan } from "../base/buffer-loan.js";
 import { totalLength } from "../base/bytes.js";
 import type { Context } from "../base/context.js";
 import { hasCode, messageOf } from "../base/errors.js";
 import { retry } from "../base/retry.js";
 import type { StoreSettings } from "../config/settings.js";
 import { frameBytes } from "../log/frames.js";
-import type { SegmentOperation, SyncStorage } from "../segments/contract.js";
+import type { SyncStorage } from "../segments/contract.js";
 import { Batch } from "./batch.js";
 import type { Budget } from "./budget.js";
-import { readShardRecord, recordProgress, segmentOf } from "./segment-format.js";
+import { gather } from "./gather.js";
+import { readShardRecord } from "./segment-format.js";
 import type { ShardState } from "./shard-state.js";
-import { sliceTail, type TailCache } from "./tail-cache.js";
+import type { TailCache } from "./tail-cache.js";
 
 export interface TierWriterOptions {
   state: ShardState;
@@ -24,8 +26,8 @@ export interface TierWriterOptions {
 /** A stream costs rows in the table in every batch, so a batch of many streams waits for more bytes. */
 const BYTES_PER_STREAM = 4096;
 const MAX_BATCH_GROWTH = 4;
-const MIN_SLICE_BYTES = 2048;
-const STEPS_PER_TURN = 512;
+/** In flight beside those that upload: being prepared, or waiting for their commit. */
+const EXTRA_BATCHES = 2;
 
 /** Applies durable groups, and moves them to tier 2 in batches: several in flight, taking effect in order. */
 export class TierWriter {
@@ -174,13 +176,13 @@ export class TierWriter {
 
   /** Sends batches until none waits, or one fails without any progress. */
   async #drain(): Promise<void> {
-    const { segments, budget, settings } = this.#options;
+    const { cache, segments, budget, settings, context } = this.#options;
     const inFlight = new Map<Batch, Promise<void>>();
     let failure: { error: unknown; position: number } | undefined;
     while (this.#waiting.length > 0 && !failure && !this.#stop.signal.aborted) {
       const batch = this.#waiting.find((candidate) => !inFlight.has(candidate));
       const bytesInFlight = [...inFlight.keys()].reduce((sum, { logBytes }) => sum + logBytes, 0);
-      const width = this.problem === undefined ? settings.storageConcurrency : 1;
+      const width = this.problem === undefined ? settings.storageConcurrency + EXTRA_BATCHES : 1;
       if (!batch || inFlight.size >= width || bytesInFlight >= width * budget.batchBytes) {
         await this.#activity.wait(this.#stop.signal);
         continue;
@@ -189,9 +191,16 @@ export class TierWriter {
         // The earliest batch's error is the cause. Those after it fail only for being out of turn.
         if (!failure || batch.start < failure.position) failure = { error, position: batch.start };
       };
-      const operations = await this.#gather(batch).catch(fail);
+      const loan = new BufferLoan();
+      const operations = await cache
+        .load(batch.start, batch.end, loan)
+        .then((groups) => gather(batch, groups, loan, context.clock))
+        .catch(fail);
       if (!operations) break;
-      const sent = segments.apply(operations).then(() => this.#finishThrough(batch.end), fail);
+      const sent = segments.apply(operations).then(() => {
+        if (segments.keepsNoBuffers === true) loan.end();
+        this.#finishThrough(batch.end);
+      }, fail);
       inFlight.set(
         batch,
         sent.finally(() => {
@@ -207,26 +216,6 @@ export class TierWriter {
     if ((this.#waiting[0]?.start ?? Infinity) > failure.position) return;
     this.problem = failure.error;
     throw failure.error;
-  }
-
-  async #gather(batch: Batch): Promise<SegmentOperation[]> {
-    const { cache, context } = this.#options;
-    const groups = await cache.load(batch.start, batch.end);
-    const operations = [recordProgress(batch.start, batch.end, batch.nextSlot)];
-    const groupAt = (position: number) => groups[position - batch.start];
-    for (const step of batch.steps) {
-      if (operations.length % STEPS_PER_TURN === 0) await nextTurn(context.clock);
-      if (step.type !== "plannedWrite") {
-        operations.push(step);
-        continue;
-      }
-      const slices = sliceTail(step.stream, step.from, step.to, groupAt);
-      // Holding a slice per record until the upload ends would cost more than copying them now.
-      const isScattered = slices.length > 1 && slices.length * MIN_SLICE_BYTES > step.to - step.from;
-      const data = isScattered ? [Buffer.concat(slices)] : slices;
-      operations.push({ type: "write", name: segmentOf(step.stream), offset: step.from, data });
-    }
-    return operations;
   }
 
   #finishThrough(position: number): void {

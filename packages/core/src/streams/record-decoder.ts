@@ -1,4 +1,4 @@
-import { asBuffer, totalLength } from "../base/bytes.js";
+import { asBuffer, readUInt48, totalLength } from "../base/bytes.js";
 import { MAX_BATCH_BYTES } from "../base/limits.js";
 import { damaged } from "../formats/header.js";
 import type { Header, StreamRecord } from "./contract.js";
@@ -36,10 +36,7 @@ export class RecordCursor {
   }
 
   get timestamp(): number {
-    const { bytes, start } = this;
-    const low = bytes[start + 1]! | (bytes[start + 2]! << 8) | (bytes[start + 3]! << 16);
-    const high = bytes[start + 4]! | (bytes[start + 5]! << 8) | (bytes[start + 6]! << 16);
-    return high * 2 ** 24 + low;
+    return readUInt48(this.bytes, this.start + 1);
   }
 
   /** Call it at most once, straight after `advance`. The record shares the cursor's bytes. */

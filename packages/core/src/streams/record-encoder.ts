@@ -1,3 +1,4 @@
+import { writeUInt48 } from "../base/bytes.js";
 import { invalidArgument, TierlineError } from "../base/errors.js";
 import { MAX_BATCH_BYTES, MAX_RECORD_BYTES } from "../base/limits.js";
 import type { Bytes, RecordFields, RecordInput } from "./contract.js";
@@ -57,14 +58,7 @@ export function writeBatch(batch: CheckedBatch, target: Buffer, start: number, n
       (startsBatch || at === start ? 0 : FLAG_CONTINUES_BATCH) |
       (key === undefined ? 0 : FLAG_KEY) |
       (headers.length === 0 ? 0 : FLAG_HEADERS);
-    const low = timestamp >>> 0;
-    const high = (timestamp - low) / 2 ** 32;
-    target[at + 1] = low;
-    target[at + 2] = low >>> 8;
-    target[at + 3] = low >>> 16;
-    target[at + 4] = low >>> 24;
-    target[at + 5] = high;
-    target[at + 6] = high >>> 8;
+    writeUInt48(target, at + 1, timestamp);
     at = writeVarint(target, at + FIXED_BYTES, bodyBytes);
     if (key !== undefined) at = writeSized(target, at, key);
     if (headers.length > 0) {

@@ -59,8 +59,8 @@ test("a data chunk, and its footer behind its checksum", async () => {
   const { bytes: chunk, layout } = await encodeDataChunk(envelope, "x", [data], [["s", 0, data.length]]);
   const read = async (bytes) => {
     const reader = new DataChunkReader(await holding("x", bytes), envelope);
-    const parts = await reader.read("x", layout, { position: 69_000, length: 70_000 });
-    expect(Buffer.concat(parts).equals(data.subarray(69_000, 139_000))).toBe(true);
+    const range = await reader.read("x", layout, { position: 69_000, length: 70_000 });
+    expect(range.equals(data.subarray(69_000, 139_000))).toBe(true);
   };
   await fuzz([chunk], read, 300);
   const footer = envelope.readSection(chunk, { name: "x", position: layout.footerAt, index: 3 });
