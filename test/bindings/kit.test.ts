@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { FilesystemChunkStorage, MemoryChunkStorage, withPrefix } from "@tierline/core";
+import { FilesystemChunkStorage, MemoryChunkStorage } from "@tierline/core";
 import { runConformance } from "@tierline/core/testing";
 import { collect } from "@tierline/core/toolkit";
 import { describe, expect, test } from "vitest";
@@ -7,15 +7,21 @@ import { repositoryRoot, startProcess, temporaryDirectory } from "../support/ind
 import { describeConformance, guarded } from "./support.js";
 
 describeConformance("memory", () => new MemoryChunkStorage());
-describeConformance("core's guard and prefix", () => guarded(withPrefix(new MemoryChunkStorage(), "a/")));
+describeConformance("core's guard", () => guarded(new MemoryChunkStorage()));
 describeConformance("filesystem", () => new FilesystemChunkStorage({ root: temporaryDirectory() }), {
   unsupported: /^replace|attributes/,
   pagingChunks: 300,
 });
 
+function asPlainObject(storage) {
+  const methods = ["create", "read", "stat", "list", "delete", "overwrite", "replace", "beginUpload"];
+  const bound = Object.fromEntries(methods.map((method) => [method, storage[method].bind(storage)]));
+  return { capabilities: storage.capabilities, ...bound };
+}
+
 /** The memory binding, with some methods taken over. */
 function altered(change) {
-  const sound = withPrefix(new MemoryChunkStorage(), "");
+  const sound = asPlainObject(new MemoryChunkStorage());
   return { ...sound, ...change(sound) };
 }
 
@@ -158,7 +164,7 @@ test("the kit touches only its own folder, and leaves nothing, even when listing
   const memory = new MemoryChunkStorage();
   await memory.create("conformance/other", Buffer.from("kept"));
   const touched = [];
-  const watched = withPrefix(memory, "");
+  const watched = asPlainObject(memory);
   watched.list = async function* () {};
   for (const [method, call] of Object.entries(watched).filter(([, value]) => typeof value === "function")) {
     watched[method] = (name, ...rest) => touched.push(name) && call(name, ...rest);

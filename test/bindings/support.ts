@@ -1,8 +1,14 @@
 import { randomBytes } from "node:crypto";
 import { inspect } from "node:util";
-import { guardChunkStorage } from "@tierline/core";
 import { conformanceTests } from "@tierline/core/testing";
-import { collect, createContext, parseOptions, silentLogger, systemClock } from "@tierline/core/toolkit";
+import {
+  collect,
+  createContext,
+  guardChunkStorage,
+  parseOptions,
+  silentLogger,
+  systemClock,
+} from "@tierline/core/toolkit";
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
 import { freePort, startProxy } from "../support/index.js";
 

@@ -1,6 +1,6 @@
 import { gunzipSync, inflateRawSync } from "node:zlib";
-import { guardChunkStorage, MemoryChunkStorage, openStorage } from "@tierline/core";
-import { collect, createContext, silentLogger } from "@tierline/core/toolkit";
+import { MemoryChunkStorage, openStorage } from "@tierline/core";
+import { collect, createContext, guardChunkStorage, silentLogger } from "@tierline/core/toolkit";
 import avro from "avsc";
 import { uncompressSync } from "snappy";
 import { onTestFinished } from "vitest";

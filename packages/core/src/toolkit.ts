@@ -21,8 +21,9 @@ export {
   requireCapability,
 } from "./chunks/checks.js";
 export { blockNotStaged, chunkExists, chunkNotFound, versionMismatch } from "./chunks/errors.js";
+export { guardChunkStorage } from "./chunks/guard.js";
 export { redact } from "./chunks/redact.js";
-export { choice, duration, flag, integer, list, parseOptions, size } from "./loader/schema.js";
+export { choice, duration, flag, integer, list, parseOptions, path, size } from "./loader/schema.js";
 export { readRangeReply, remoteError } from "./chunks/remote.js";
 export { endpointUrl, folderPrefix } from "./loader/remote-options.js";
 export { fileError } from "./chunks/file-operations.js";

@@ -1,8 +1,13 @@
 import * as fs from "node:fs/promises";
 import { join, relative } from "node:path";
-import { FilesystemChunkStorage, guardChunkStorage, MemoryChunkStorage, withPrefix } from "@tierline/core";
-import { conformanceTests } from "@tierline/core/testing";
-import { collect, createContext, requireCapability, systemClock } from "@tierline/core/toolkit";
+import { FilesystemChunkStorage, MemoryChunkStorage } from "@tierline/core";
+import {
+  collect,
+  createContext,
+  guardChunkStorage,
+  requireCapability,
+  systemClock,
+} from "@tierline/core/toolkit";
 import { describe, expect, test } from "vitest";
 import { temporaryDirectory } from "../../../test/support/index.js";
 
@@ -19,11 +24,6 @@ const openWith = (method, replacement) => async (path, flags) => {
   handle[method] = (...args) => replacement(path, original, ...args);
   return handle;
 };
-
-describe("the guard under a prefix conforms", () => {
-  const open = () => withPrefix(guarded(new MemoryChunkStorage()), "some/where/");
-  for (const { name, run } of conformanceTests(open, { pagingChunks: 60 })) test(name, run);
-});
 
 describe("filesystem", () => {
   test("syncs the file before it has its name, and every new directory before create resolves", async () => {

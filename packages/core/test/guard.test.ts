@@ -1,6 +1,6 @@
 import { inspect } from "node:util";
-import { guardChunkStorage, MemoryChunkStorage, TierlineError } from "@tierline/core";
-import { collect, createContext, silentLogger } from "@tierline/core/toolkit";
+import { MemoryChunkStorage, TierlineError } from "@tierline/core";
+import { collect, createContext, guardChunkStorage, silentLogger } from "@tierline/core/toolkit";
 import { expect, test } from "vitest";
 
 const bytes = (text) => Buffer.from(text);

@@ -1,5 +1,4 @@
 export { type LoadConfigOptions, loadConfig } from "./load.js";
 export { type OpenedStorage, openStorage } from "./open-storage.js";
 export type { Duration, Size, StoreOptions } from "./options.js";
-export type { StoreSettings } from "./settings.js";
 export type { ConfigSources } from "./sources.js";
