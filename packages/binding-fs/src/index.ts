@@ -1,13 +1,8 @@
-import { resolve } from "node:path";
 import { defineBinding } from "@tierline/core";
+import { path } from "@tierline/core/toolkit";
 import { z } from "zod";
 import { declaredMountPoint, isWithin } from "./mount.js";
 import { NfsChunkStorage } from "./storage.js";
-
-const path = z
-  .string()
-  .min(1)
-  .transform((text) => resolve(text));
 
 const optionsSchema = z
   .strictObject({

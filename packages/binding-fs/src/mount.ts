@@ -12,8 +12,12 @@ export function isWithin(path: string, directory: string): boolean {
 
 /** The innermost NFS mount that the table puts above `root`, whether or not it is mounted now. */
 export async function declaredMountPoint(root: string, table = "/etc/fstab"): Promise<string | undefined> {
-  // Many machines have no such table.
-  const text = await readFile(table, "utf8").catch(() => "");
+  const text = await readFile(table, "utf8").catch((cause: unknown) => {
+    // Many machines have no such table.
+    if (hasCode(cause, "ENOENT")) return "";
+    const message = `${table} cannot be read, so it is unknown where the share belongs. Set nfs.mountPoint.`;
+    throw new TierlineError("INVALID_CONFIG", message, { cause });
+  });
   return [...text.matchAll(/^[ \t]*[^#\s]\S*[ \t]+(\/\S*)[ \t]+(?:nfs4?|efs|aznfs)\s/gm)]
     .map(([, path = ""]) => resolve(path.replaceAll("\\040", " ")))
     .filter((path) => path !== sep && isWithin(root, path))

@@ -98,6 +98,7 @@ describe("without the mount", () => {
     const found = await Promise.all(roots.map((root) => declaredMountPoint(root, table)));
     expect(found).toEqual(["/mnt/a", "/mnt/a", "/mnt/a/my share", undefined, undefined]);
     expect(await declaredMountPoint("/mnt/a", `${table}-missing`)).toBeUndefined();
+    await expect(declaredMountPoint("/mnt/a", temporaryDirectory())).rejects.toThrow(/nfs.mountPoint/);
   });
 
   test("a root outside the mount point is refused", async () => {

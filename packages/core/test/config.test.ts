@@ -184,6 +184,23 @@ describe("loadConfig", () => {
     );
   });
 
+  test("an empty file name is an error, and an empty TIERLINE_CONFIG is none", async () => {
+    await expect(loadConfig({ file: "", env: {} })).rejects.toMatchObject(invalid(/"" does not exist/));
+    expect(await loadConfig({ env: { TIERLINE_CONFIG: " " } })).toEqual({});
+  });
+
+  test("a word that YAML takes for a boolean keeps its letter case", async () => {
+    const file = await fileWith("c.yaml", "takeover: TRUE\nfilesystem: { root: True }");
+    const options = await loadConfig({ file, env: {} });
+    expect([resolveSettings(options).takeover, options.filesystem.root]).toEqual([true, "True"]);
+  });
+
+  test("variables and properties for a binding are passed on while none is chosen, for opening to warn of", async () => {
+    const file = await fileWith("c.properties", "hdfs.root=/a");
+    const env = { TIERLINE_S3_BUCKET: "events" };
+    expect(await loadConfig({ file, env })).toEqual({ hdfs: { root: "/a" }, s3: { bucket: "events" } });
+  });
+
   test("keys cannot reach prototypes", async () => {
     const file = await fileWith("c.json", '{ "__proto__": { "polluted": 1 } }');
     const options = await loadConfig({

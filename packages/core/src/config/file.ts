@@ -13,7 +13,7 @@ export interface ConfigFile {
 
 /** Never quotes the file, which may hold secrets. */
 function unreadable(file: string, problem: string): TierlineError {
-  return new TierlineError("INVALID_CONFIG", `The configuration file ${file} ${problem}.`);
+  return new TierlineError("INVALID_CONFIG", `The configuration file "${file}" ${problem}.`);
 }
 
 /** A `.properties` file by that ending; anything else is JSON or YAML. */
@@ -71,9 +71,11 @@ async function parseYaml(file: string, text: string): Promise<unknown> {
     );
   }
   visit(document, {
-    // `007`, `1e3` and `0x10` may be names or keys, so a number that would not print as it was written stays text.
+    // `007`, `1e3` and `True` may be names or keys, so what would not print as it was written stays text.
     Scalar(_, node) {
-      if (typeof node.value === "number" && String(node.value) !== node.source) node.value = node.source;
+      const { value, source } = node;
+      if ((typeof value === "number" || typeof value === "boolean") && String(value) !== source)
+        node.value = source;
     },
   });
   try {

@@ -15,7 +15,7 @@ import {
   withValue,
 } from "../loader/option-tree.js";
 import { invalidOptions, parseOptions } from "../loader/schema.js";
-import { answersTo, type LoadedBinding, StorageLoader } from "../loader/storage-loader.js";
+import { answersTo, type LoadedBinding, PUBLISHED_NAMES, StorageLoader } from "../loader/storage-loader.js";
 import { type StoreOptions, writtenOptions } from "./options.js";
 import { type ConfigSources, pathOf, readSettings, type Setting, VARIABLE_PREFIX } from "./sources.js";
 
@@ -54,10 +54,11 @@ export async function loadConfig({
 }: LoadConfigOptions = {}): Promise<StoreOptions> {
   const settings = await readSettings(sources);
   const own = optionTree(writtenOptions);
-  const { storageImplementation, bindingPaths } = bindingChoice(settings, own);
+  const { storageImplementation, bindingPaths, isDefault } = bindingChoice(settings, own);
   const binding = await new StorageLoader({ bindings, bindingPaths }).load(storageImplementation);
 
-  const tree = withBinding(own, binding);
+  // With no binding chosen, options for one are passed on, so that opening can warn of them.
+  const tree = withBindings(own, binding, isDefault ? PUBLISHED_NAMES : []);
   const assignments = settings.flatMap((setting): Assignment[] => {
     const known = aliased(setting, PRAVEGA, []) ?? aliased(setting, binding.creator.aliases, [binding.name]);
     if (known) return known;
@@ -100,11 +101,8 @@ function bindingChoice(settings: Setting[], own: OptionTree) {
   const options = assemble(
     settings.flatMap((setting) => aliased(setting, PRAVEGA, []) ?? placed(setting, own)),
   );
-  return parseOptions(
-    writtenOptions.pick({ storageImplementation: true, bindingPaths: true }).loose(),
-    options,
-    "options",
-  );
+  const schema = writtenOptions.pick({ storageImplementation: true, bindingPaths: true }).loose();
+  return { ...parseOptions(schema, options, "options"), isDefault: !("storageImplementation" in options) };
 }
 
 function assemble(assignments: Assignment[]): Options {
@@ -119,12 +117,16 @@ function placed(setting: Setting, tree: OptionTree): Assignment[] {
   return path ? [[path, setting.value]] : [];
 }
 
-function withBinding(own: OptionTree, { name, aliases, creator }: LoadedBinding): OptionTree {
-  const described = optionTree(creator.configSchema);
-  const options = described.properties ? described : { additionalProperties: true };
-  return {
-    properties: { ...Object.fromEntries([name, ...aliases].map((key) => [key, options])), ...own.properties },
-  };
+function withBindings(own: OptionTree, chosen: LoadedBinding, others: readonly string[]): OptionTree {
+  const open = { additionalProperties: true };
+  const described = optionTree(chosen.creator.configSchema);
+  const sections = [
+    ...others.map((name) => [name, open] as const),
+    ...[chosen.name, ...chosen.aliases].map(
+      (name) => [name, described.properties ? described : open] as const,
+    ),
+  ];
+  return { properties: { ...Object.fromEntries(sections), ...own.properties } };
 }
 
 /** `undefined` if the setting is none of the aliases. */

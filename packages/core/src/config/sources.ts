@@ -24,10 +24,11 @@ export const VARIABLE_PREFIX = "TIERLINE_";
 /** Later settings beat earlier ones. An empty variable counts as unset. */
 export async function readSettings({
   env = process.env,
-  file = env.TIERLINE_CONFIG,
+  file = env.TIERLINE_CONFIG?.trim() || undefined,
   flags = {},
 }: ConfigSources): Promise<Setting[]> {
-  const { isProperties, entries } = file ? await readConfigFile(file) : { isProperties: false, entries: [] };
+  const { isProperties, entries } =
+    file === undefined ? { isProperties: false, entries: [] } : await readConfigFile(file);
   const variables = Object.entries(env).flatMap(([name, value]): Setting[] =>
     value?.trim() ? [{ source: "variable", parts: [name], value: value.trim() }] : [],
   );

@@ -2,7 +2,7 @@ import { readdir, readFile, realpath } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { z } from "zod";
-import { TierlineError } from "../base/errors.js";
+import { hasCode, TierlineError } from "../base/errors.js";
 
 /** A binding as its package declares it. Nothing has been imported. */
 export interface DeclaredBinding {
@@ -28,18 +28,29 @@ const manifestSchema = z.object({
   peerDependencies: names.catch({}),
 });
 
-/** Most packages have nothing to do with Tierline, so one that cannot be read must not stop the search. */
-async function readManifest(directory: string): Promise<z.output<typeof manifestSchema> | undefined> {
+/** The search passes through places that are absent or not ours. Any other failure must not pass for a missing binding. */
+async function unlessOutOfReach<T>(reading: Promise<T>): Promise<T | undefined> {
   try {
-    const text = await readFile(join(directory, "package.json"), "utf8");
-    return manifestSchema.parse(JSON.parse(text.replace(/^\uFEFF/, "")));
+    return await reading;
+  } catch (error) {
+    if (hasCode(error, "ENOENT", "ENOTDIR", "EISDIR", "ELOOP", "EACCES", "EPERM", "ERR_ACCESS_DENIED"))
+      return undefined;
+    throw error;
+  }
+}
+
+async function readManifest(directory: string): Promise<z.output<typeof manifestSchema> | undefined> {
+  const bytes = await unlessOutOfReach(readFile(join(directory, "package.json")));
+  try {
+    return bytes && manifestSchema.parse(JSON.parse(new TextDecoder().decode(bytes)));
   } catch {
+    // Most packages have nothing to do with Tierline, so a malformed one must not stop the search.
     return undefined;
   }
 }
 
-function entriesOf(directory: string): Promise<string[]> {
-  return readdir(directory).catch(() => []);
+async function entriesOf(directory: string): Promise<string[]> {
+  return (await unlessOutOfReach(readdir(directory))) ?? [];
 }
 
 async function declaredIn(directory: string): Promise<DeclaredBinding[]> {

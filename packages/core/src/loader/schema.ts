@@ -90,11 +90,19 @@ export const path = written<string, string>("a path", (input) => {
   return resolve(text.replace(/^~(?=$|\/)/, () => homedir()));
 });
 
+const KINDS: Record<string, string> = {
+  string: "text",
+  object: "a set of options",
+  array: "a list",
+  int: "a whole number",
+  boolean: "true or false",
+};
+
 export function describeIssue(issue: z.core.$ZodRawIssue): string | undefined {
   switch (issue.code) {
     case "invalid_type":
       if (issue.input === undefined) return "is required";
-      return `must be ${issue.expected === "string" ? "text" : issue.expected === "object" ? "a set of options" : `a ${issue.expected}`}`;
+      return `must be ${KINDS[issue.expected] ?? `a ${issue.expected}`}`;
     case "too_small":
       if (issue.origin === "number")
         return `must be ${issue.inclusive ? "at least" : "above"} ${issue.minimum}`;

@@ -39,6 +39,7 @@ const PUBLISHED: Readonly<Record<string, string>> = {
   hdfs: "@tierline/binding-hdfs",
   nfs: "@tierline/binding-fs",
 };
+export const PUBLISHED_NAMES = Object.keys(PUBLISHED);
 
 /** Resolves a `storageImplementation` to its binding. It reads manifests, and imports only the one that is asked for. */
 export class StorageLoader {
@@ -90,10 +91,7 @@ export function answersTo({ name, aliases }: BindingInfo, given: string): boolea
 
 /** The names under which a configuration may hold options, whether or not that binding is chosen or installed. */
 export async function bindingNames(loader: StorageLoader): Promise<string[]> {
-  return [
-    ...(await loader.list()).flatMap(({ name, aliases }) => [name, ...aliases]),
-    ...Object.keys(PUBLISHED),
-  ];
+  return [...(await loader.list()).flatMap(({ name, aliases }) => [name, ...aliases]), ...PUBLISHED_NAMES];
 }
 
 function fromObject(creator: StorageFactoryCreator): LoadedBinding {
@@ -172,7 +170,7 @@ function conflict(name: string, rivals: Candidate[]): TierlineError {
 function notFound(name: string, seen: Candidate[]): TierlineError {
   const found = [...new Set(seen.map((binding) => binding.name))];
   const lower = name.trim().toLowerCase();
-  const nearest = nearestName(name, [...found, ...Object.keys(PUBLISHED)]);
+  const nearest = nearestName(name, [...found, ...PUBLISHED_NAMES]);
   const meant = Object.hasOwn(PUBLISHED, lower) ? lower : nearest;
   const published =
     meant === undefined || seen.some((binding) => answersTo(binding, meant)) ? undefined : PUBLISHED[meant];
