@@ -1,4 +1,4 @@
-import { TierlineError } from "../base/errors.js";
+import { invalidArgument, TierlineError } from "../base/errors.js";
 
 type Reason = "body-invalid" | "sequence-number-missing" | "sequence-number-invalid";
 
@@ -13,15 +13,20 @@ export function damage(
   return new TierlineError("CHECKPOINT_DAMAGED", problem, { details: { reason, ...details } });
 }
 
-export function isInt64(value: bigint): boolean {
-  return value >= -INT64_LIMIT && value < INT64_LIMIT;
+function isSequenceNumber(value: unknown): boolean {
+  return typeof value === "bigint" && value >= -1n && value < INT64_LIMIT;
+}
+
+export function checkSequenceNumber(value: bigint): void {
+  if (isSequenceNumber(value)) return;
+  throw invalidArgument("A checkpoint's sequenceNumber must be a bigint from -1 to 2^63-1.");
 }
 
 /** `undefined` for -2^63, which .NET stores when it was given only an offset. */
 export function parseSequenceNumber(text: string): bigint | undefined {
   const value = /^-?\d{1,19}$/.test(text) ? BigInt(text) : undefined;
   if (value === -INT64_LIMIT) return undefined;
-  if (value === undefined || value < -1n || !isInt64(value)) {
+  if (!isSequenceNumber(value)) {
     const shown = JSON.stringify(text.slice(0, 40));
     throw damage(
       "sequence-number-invalid",

@@ -9,7 +9,7 @@ import type {
   CheckpointStore,
   CheckpointStrategy,
 } from "./contract.js";
-import { isInt64 } from "./damage.js";
+import { checkSequenceNumber } from "./damage.js";
 
 export const READ_CONCURRENCY = 16;
 const WRITE_ATTEMPTS = 20;
@@ -44,9 +44,7 @@ async function partitionIdsUnder(
 
 function checkCheckpoint({ partitionId, sequenceNumber, offset }: Checkpoint): void {
   checkPartitionId(partitionId);
-  if (typeof sequenceNumber !== "bigint" || sequenceNumber < -1n || !isInt64(sequenceNumber)) {
-    throw invalidArgument("A checkpoint's sequenceNumber must be a bigint from -1 to 2^63-1.");
-  }
+  checkSequenceNumber(sequenceNumber);
   if (offset !== undefined && (typeof offset !== "string" || !/^[ -~]{0,1024}$/.test(offset))) {
     throw invalidArgument(
       "A checkpoint's offset must be a string of at most 1,024 printable ASCII characters.",

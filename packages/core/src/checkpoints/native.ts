@@ -5,9 +5,9 @@ import type { CallOptions, ChunkStorage } from "../chunks/contract.js";
 import { ChunkRegister, listedVersions } from "../leases/register.js";
 import { StoredFormat } from "../leases/stored.js";
 import type { Checkpoint, CheckpointListing, CheckpointScope, CheckpointStore } from "./contract.js";
+import { checkSequenceNumber } from "./damage.js";
 
 const READ_CONCURRENCY = 8;
-const MAX_INT64 = 2n ** 63n - 1n;
 
 const storedSchema = z.object({
   sequenceNumber: z.string().regex(/^(-1|\d{1,19})$/),
@@ -128,9 +128,7 @@ function toStored({ partitionId, sequenceNumber, offset, streamId }: Checkpoint)
   if (typeof partitionId !== "string" || partitionId === "") {
     throw invalidArgument("A checkpoint's partitionId must be a string that is not empty.");
   }
-  if (typeof sequenceNumber !== "bigint" || sequenceNumber < -1n || sequenceNumber > MAX_INT64) {
-    throw invalidArgument(`A checkpoint's sequenceNumber must be a bigint from -1 to ${MAX_INT64}.`);
-  }
+  checkSequenceNumber(sequenceNumber);
   if ([offset, streamId].some((text) => text !== undefined && typeof text !== "string")) {
     throw invalidArgument("A checkpoint's offset and streamId must be strings, or absent.");
   }
