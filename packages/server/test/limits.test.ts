@@ -6,6 +6,8 @@ import { request as secureRequest } from "node:https";
 import { connect as connectSocket } from "node:net";
 import { join } from "node:path";
 import { finished } from "node:stream/promises";
+import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
 import { encodeFrame } from "@tierline/client/wire";
 import { openStore } from "@tierline/core";
 import { silentLogger, systemClock } from "@tierline/core/toolkit";
@@ -94,6 +96,28 @@ test.each(["/v1/stream/s?offset=-1&live=sse", "/v1/api/read?stream=s&follow=true
   },
 );
 
+test.each(["/v1/stream/s?offset=-1&live=sse", "/v1/api/read?stream=s&follow=true"])(
+  "a reader of %s that has caught up keeps nothing in memory",
+  async (path) => {
+    setFlagsFromString("--expose-gc");
+    const collectGarbage = runInNewContext("gc");
+    const heldBytes = () => (collectGarbage(), process.memoryUsage().arrayBuffers);
+    const served = await serve();
+    await served.store.createStream("s", { records: [Buffer.alloc(4 * MIB)] });
+    // So that each reader gets its own copy from the binding.
+    await served.restart();
+    const before = heldBytes();
+    for (let count = 0; count < 10; count++) {
+      let received = 0;
+      const response = await responseTo(open(served.url + path).end());
+      await new Promise((done) =>
+        response.on("data", (part) => (received += part.length) >= 4 * MIB && done(0)),
+      );
+    }
+    await expect.poll(() => heldBytes() - before, patiently).toBeLessThan(20 * MIB);
+  },
+);
+
 test("stalled readers share one budget, and are cut off when another needs the room", async () => {
   const { url, send, store } = await serve();
   await store.createStream("s", { records: [Buffer.alloc(16 * MIB)], seal: true });
@@ -104,11 +128,11 @@ test("stalled readers share one budget, and are cut off when another needs the r
   for (let count = 0; count < 16; count++) stalled.push(await responseTo(open(`${url}/v1/stream/s`).end()));
   expect(stalled.map(({ statusCode }) => statusCode)).toEqual(Array(16).fill(200));
   expect(await failureOf(await send("GET", "s"))).toEqual([503, "SERVER_BUSY"]);
-  expect(await (await send("GET", "s?offset=-1&live=sse")).text()).toBe("");
+  expect(await failureOf(await send("GET", "s?offset=-1&live=sse"))).toEqual([503, "SERVER_BUSY"]);
   const stream = await (await connectForTest(url)).openStream("s");
   const reading = valuesOf(stream);
 
-  now += 5000;
+  now += 6000;
   expect((await reading)[0]).toHaveLength(16 * MIB);
   await expect(finished(stalled[0].resume())).rejects.toMatchObject({ code: "ECONNRESET" });
   await finished(stalled[15].resume());

@@ -40,12 +40,23 @@ export async function sendRecords(
     }
   }
 
+  let { from } = options;
+  /** Sends what is there; or with `follow` only the next batch, and resolves to whether one came. */
+  async function sendMore(follow: boolean, signal: AbortSignal): Promise<boolean> {
+    for await (const batch of stream.readBatches({ from, to, follow, signal })) {
+      await sendBatch(batch, signal);
+      from = (batch[0]?.sequenceNumber ?? 0) + batch.length;
+      if (follow) return true;
+    }
+    return false;
+  }
+
   await readers.run(reply, undefined, async (signal) => {
     try {
       response.write(frame({ to }));
-      for await (const batch of stream.readBatches({ ...options, to, signal })) {
-        await sendBatch(batch, signal);
-      }
+      // Each wait is a read of its own, since one that carried on would keep its last batch in memory meanwhile.
+      do await sendMore(false, signal);
+      while (options.follow && (await sendMore(true, signal)));
       if (signal.aborted) return;
       // Following also ends when the store closes. That is not the stream's end, and this call then fails.
       if (options.follow) await stream.info();

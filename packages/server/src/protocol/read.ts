@@ -1,4 +1,3 @@
-import { hasCode } from "@tierline/core";
 import { invalidArgument } from "@tierline/core/toolkit";
 import type { FastifyReply, FastifyRequest } from "fastify";
 import { z } from "zod";
@@ -11,9 +10,6 @@ import { formatOffset, parseOffset } from "./offsets.js";
 import { type Page, type Position, readPage, type Tails } from "./pages.js";
 import { sendEvents } from "./sse.js";
 
-/** The protocol asks for this, so that caches can gather the clients that reconnect. */
-const SSE_LIFETIME_MS = 60_000;
-
 const readQuery = z.object({
   offset: z.string().optional(),
   live: z.enum(["long-poll", "sse"]).optional(),
@@ -22,41 +18,19 @@ const readQuery = z.object({
 
 /** Answers a GET, in any of its three modes. */
 export async function read(
-  { context, readers, outbox, settings, placement }: Services,
+  services: Services,
   tails: Tails,
   stream: HttpStream,
   reply: FastifyReply,
 ): Promise<void> {
+  const { context, readers, outbox, settings } = services;
   const { offset, live, cursor } = parse(readQuery, reply.request.query);
   if (live && offset === undefined)
     throw invalidArgument("A live read needs an offset. Use -1, now, or one you were given.");
   const position = positionOf(offset);
+  if (live === "sse") return sendEvents(services, { tails, stream, position, cursor }, reply);
+
   let page = await readPage(stream, position);
-
-  if (live === "sse") {
-    const confirmed = async (found: Page | undefined): Promise<Page | undefined> => {
-      if (found?.upToDate) await placement?.confirm(reply.request);
-      return found;
-    };
-    await confirmed(page);
-    return readers.run(reply, SSE_LIFETIME_MS, (signal) =>
-      sendEvents(reply, page, {
-        contentType: stream.contentType,
-        cursor: nextCursor(cursor, context),
-        pageAfter: ({ next, upToDate }) =>
-          (upToDate ? tails.next(stream, next, signal) : readPage(stream, next)).then(confirmed),
-        outbox,
-        signal,
-      }).catch((err: unknown) => {
-        // The events have ended. The client reconnects, and is then told what is wrong.
-        if (hasCode(err, "STREAM_NOT_FOUND", "STREAM_DELETED", "STREAM_TRUNCATED", "SERVER_BUSY")) return;
-        // The shard has moved, which its node logs once.
-        if (hasCode(err, "STORE_CLOSED", "NOT_PRIMARY", "SERVER_UNAVAILABLE")) return;
-        context.logger.warn({ err }, "A live read failed");
-      }),
-    );
-  }
-
   if (live && page.next === page.from && !page.closed) {
     const { from } = page;
     page =
