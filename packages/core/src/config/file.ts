@@ -2,9 +2,11 @@ import { createReadStream } from "node:fs";
 import { extname } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { hasCode, messageOf, TierlineError } from "../base/errors.js";
+import { sameName } from "../loader/names.js";
 import { isOptions, leavesOf } from "../loader/option-tree.js";
 
 const MAX_FILE_BYTES = 1024 * 1024;
+const NEVER_EMPTY = ["storageImplementation", "durability", "encryption", "encryption.keys"];
 
 export interface ConfigFile {
   isProperties: boolean;
@@ -26,15 +28,30 @@ export async function readConfigFile(file: string): Promise<ConfigFile> {
   });
   if (bytes.length > MAX_FILE_BYTES)
     throw unreadable(file, "is larger than 1 MiB. Check that it is the right file");
-  const text = decode(bytes).replace(/\r\n?/g, "\n");
+  const text = decodeText(bytes);
   // Most likely a failed export. The defaults would put the data somewhere else.
   if (text.trim() === "") throw unreadable(file, "is empty. Put options in it, or leave it out");
   if (extname(file).toLowerCase() === ".properties")
-    return { isProperties: true, entries: parseProperties(text) };
+    return { isProperties: true, entries: withoutEmpty(file, parseProperties(text)) };
   const document = await parseYaml(file, /^\s*(\{|\/[/*])/.test(text) ? withoutJsonComments(text) : text);
   if (!isOptions(document))
     throw unreadable(file, 'does not hold options. Write them as "key: value" lines, or as a JSON object');
-  return { isProperties: false, entries: leavesOf(document).filter(([, value]) => value !== null) };
+  return { isProperties: false, entries: withoutEmpty(file, leavesOf(document)) };
+}
+
+/** A key without a value counts as unset, unless a template that left it so would leave the data less safe. */
+function withoutEmpty(file: string, entries: ConfigFile["entries"]): ConfigFile["entries"] {
+  return entries.filter(([path, value]) => {
+    if (value !== null) return true;
+    const key = sameName(path.join("."), NEVER_EMPTY);
+    if (key) throw unreadable(file, `gives ${key} no value. Give it one, or remove the key`);
+    return false;
+  });
+}
+
+/** Text as editors and shells save it, with LF for every line ending. */
+export function decodeText(bytes: Buffer): string {
+  return decode(bytes).replace(/\r\n?/g, "\n");
 }
 
 function decode(bytes: Buffer): string {
@@ -64,7 +81,7 @@ async function parseYaml(file: string, text: string): Promise<unknown> {
   const [fault] = [...document.errors, ...document.warnings];
   if (fault) {
     const { line, col } = lineCounter.linePos(fault.pos[0]);
-    const kind = fault.code.toLowerCase().replaceAll("_", " ");
+    const kind = faultOf(fault.code, text.split("\n")[line - 1] ?? "");
     throw unreadable(
       file,
       `is not valid JSON or YAML at line ${line}, column ${col} (${kind}). Correct that line`,
@@ -90,6 +107,13 @@ async function parseYaml(file: string, text: string): Promise<unknown> {
   }
 }
 
+function faultOf(code: string, line: string): string {
+  if (line.startsWith("```")) return "a Markdown code fence";
+  if (line.includes("\u00a0")) return "a no-break space";
+  if (code === "MULTILINE_IMPLICIT_KEY") return 'a key needs ": " after it';
+  return code.toLowerCase().replaceAll("_", " ");
+}
+
 const ESCAPES: Record<string, string> = { t: "\t", n: "\n", r: "\r", f: "\f" };
 
 function unescape(text: string): string {
@@ -100,7 +124,7 @@ function unescape(text: string): string {
   );
 }
 
-/** As java.util.Properties reads them, but without spaces at the ends of values, and without empty values. */
+/** As java.util.Properties reads them, but without spaces at the ends of values. An empty value is `null`. */
 function parseProperties(text: string): ConfigFile["entries"] {
   const entries: ConfigFile["entries"] = [];
   let logical = "";
@@ -110,7 +134,8 @@ function parseProperties(text: string): ConfigFile["entries"] {
     logical += continues ? line.slice(0, -1) : line;
     if (continues) continue;
     const [, key, value] = /^((?:\\.|[^\\\s=:])+)\s*[=:]?\s*(.*)$/.exec(logical) ?? [];
-    if (key && value) entries.push([unescape(key).split("."), unescape(value.replace(/^"(.*)"$/, "$1"))]);
+    if (key)
+      entries.push([unescape(key).split("."), value ? unescape(value.replace(/^"(.*)"$/, "$1")) : null]);
     logical = "";
   }
   return entries;

@@ -3,6 +3,7 @@ import { z } from "zod";
 import type { Random } from "../base/clock.js";
 import { TierlineError } from "../base/errors.js";
 import { MAX_SHARDS } from "../base/limits.js";
+import { decodeText } from "../config/file.js";
 import { BlockCipher, type EncryptionKeys, missingKey } from "../formats/cipher.js";
 import { StoredFormat } from "../leases/stored.js";
 import type { StoreRoot } from "../store/store-root.js";
@@ -84,10 +85,11 @@ export function encodeExport(
 }
 
 export function decodeExport(
-  file: Buffer,
+  saved: Buffer,
   keys: EncryptionKeys | undefined,
   random: Random,
 ): { store: StoreRoot; entries: Entry[] } {
+  const file = asWritten(saved);
   let at = file.indexOf("\n") + 1;
   const { store, encryptedEntries } = headerFormat.decode(file.subarray(0, at), "The export");
   const end = file.lastIndexOf("\n", -2) + 1;
@@ -110,6 +112,12 @@ export function decodeExport(
     entries.push(entry);
   }
   return { store, entries };
+}
+
+/** Undoes what a shell, an editor or git did to its encoding and line endings. The checksum has the last word. */
+function asWritten(saved: Buffer): Buffer {
+  const isUntouched = saved.toString("latin1", 0, 2) === '{"' && saved.subarray(-2).toString() === "}\n";
+  return isUntouched ? saved : Buffer.from(`${decodeText(saved).trim()}\n`);
 }
 
 function checksumLine(body: Buffer): Buffer {

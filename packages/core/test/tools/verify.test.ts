@@ -201,6 +201,19 @@ describe("metadata export and import", () => {
     expect(await importMetadata(options, file)).toMatchObject({ orphans: 0, missingChunks: [] });
   });
 
+  test.each(["utf8", "utf16le"] as const)(
+    "an export saved as %s with a BOM and CRLF imports",
+    async (encoding) => {
+      const options = await made((store) => store.createStream("Zoë", { records: ["kept"] }));
+      const text = Buffer.from((await exportMetadata(options)).file).toString();
+      wipe(options, "/table/");
+      await importMetadata(options, Buffer.from(`\uFEFF${text.replaceAll("\n", "\r\n")}`, encoding));
+      expect(await using(options, async (store) => readTexts(await store.openStream("Zoë")))).toEqual([
+        "kept",
+      ]);
+    },
+  );
+
   test("import refuses a live owner, another store, a cut file and missing chunks", async () => {
     const options = await made(long);
     const { file } = await exportMetadata(options);
