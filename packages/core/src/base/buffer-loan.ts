@@ -1,41 +1,53 @@
-const MIB = 1024 * 1024;
 /** Smaller buffers are cheap to make. */
-const MIN_REUSED_BYTES = MIB / 4;
-const MAX_IDLE = 16;
+const MIN_REUSED_BYTES = 64 * 1024;
+/** Capacities between one power of two and the next, so that at most a fifth of a buffer is wasted. */
+const STEPS_PER_DOUBLING = 4;
+/** In the whole process. */
+const MAX_IDLE_BYTES = 96 * 1024 * 1024;
+const FORGET_INTERVAL_MS = 5000;
 
-/** Held weakly, so that a store at rest gives the memory back. */
-const idle = new Set<WeakRef<ArrayBuffer>>();
+/** By capacity. */
+const idle = new Map<number, ArrayBuffer[]>();
+let idleBytes = 0;
+let forgetting: NodeJS.Timeout | undefined;
 
 /**
- * Large buffers that are used again once the loan ends. A new one costs a page fault for every 4 KiB, and
- * every few of them a full garbage collection: together more than all else that tiering does.
+ * Large buffers that are used again once the loan ends. New ones would cost a page fault for every 4 KiB, and the
+ * whole process a full garbage collection for every 64 MiB.
  */
 export class BufferLoan {
   readonly #lent: ArrayBuffer[] = [];
 
   /** Its contents are arbitrary. */
-  readonly take = (size: number): Buffer => {
+  take(size: number): Buffer {
     if (size < MIN_REUSED_BYTES) return Buffer.allocUnsafe(size);
-    const memory = takeIdle(size) ?? Buffer.allocUnsafeSlow(Math.ceil(size / MIB) * MIB).buffer;
+    const step = 2 ** Math.floor(Math.log2(size)) / STEPS_PER_DOUBLING;
+    const capacity = Math.ceil(size / step) * step;
+    const reused = idle.get(capacity)?.pop();
+    if (reused) idleBytes -= capacity;
+    const memory = reused ?? Buffer.allocUnsafeSlow(capacity).buffer;
     this.#lent.push(memory);
     return Buffer.from(memory, 0, size);
-  };
+  }
 
   /** Call it only when nothing can still touch the buffers. A loan that never ends is merely garbage. */
   end(): void {
-    for (const memory of this.#lent.splice(0)) if (idle.size < MAX_IDLE) idle.add(new WeakRef(memory));
+    for (const memory of this.#lent.splice(0)) {
+      const capacity = memory.byteLength;
+      if (idleBytes + capacity > MAX_IDLE_BYTES) continue;
+      idleBytes += capacity;
+      const stack = idle.get(capacity) ?? [];
+      stack.push(memory);
+      idle.set(capacity, stack);
+      // Not a store's clock: this belongs to no store, and changes no result.
+      forgetting ??= setTimeout(forgetIdle, FORGET_INTERVAL_MS).unref();
+    }
   }
 }
 
-/** The smallest that is large enough. */
-function takeIdle(size: number): ArrayBuffer | undefined {
-  let best: { reference: WeakRef<ArrayBuffer>; memory: ArrayBuffer } | undefined;
-  for (const reference of idle) {
-    const memory = reference.deref();
-    if (!memory) idle.delete(reference);
-    else if (memory.byteLength >= size && memory.byteLength < (best?.memory.byteLength ?? Infinity))
-      best = { reference, memory };
-  }
-  if (best) idle.delete(best.reference);
-  return best?.memory;
+/** So that sizes which are no longer asked for do not stay, and a process at rest gives the memory back. */
+function forgetIdle(): void {
+  idle.clear();
+  idleBytes = 0;
+  forgetting = undefined;
 }

@@ -20,6 +20,8 @@ const MAX_FILE_BYTES = 16 * 1024 * 1024;
 const MAX_SPARE_FILES = 6;
 /** A new file is filled ahead of small writes, so that their syncs need not record its growth. */
 const ZEROS = Buffer.alloc(256 * 1024);
+/** Checked and copied while it is in the processor's cache. */
+const REREAD_BYTES = 2 * 1024 * 1024;
 const MAX_BLOCKING_BYTES = 64 * 1024;
 const MAX_BLOCKING_MS = 1;
 
@@ -93,7 +95,8 @@ export class LocalLog implements GroupLog {
     const { disk, directory } = this.#place;
     const file = this.#files.findLast(({ firstPosition }) => firstPosition <= from);
     const offsets = file?.offsets.slice(from - file.firstPosition, to - file.firstPosition + 1) ?? [];
-    const [start = 0, end = 0] = [offsets[0], offsets.at(-1)];
+    const start = offsets[0] ?? 0;
+    const end = offsets.findLast((offset, index) => index <= 1 || offset - start <= REREAD_BYTES) ?? 0;
     const groups: Buffer[] = [];
     if (file && end > start) {
       const path = logFilePath(directory, file.firstPosition);

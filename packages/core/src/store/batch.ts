@@ -10,14 +10,12 @@ export interface PlannedWrite {
   name: string;
   offset: number;
   length: number;
-  /** How many entries of the log they lie in. */
-  entries: number;
 }
 
 interface Unstaged {
   /** Where the bytes that no step covers yet begin. */
   from: number;
-  entries: number;
+
   attributes: Record<string, string | null>;
 }
 
@@ -51,7 +49,7 @@ export class Batch {
   touch(stream: StreamState): Unstaged {
     let unstaged = this.#unstaged.get(stream);
     if (!unstaged) {
-      this.#unstaged.set(stream, (unstaged = { from: stream.length, entries: 0, attributes: {} }));
+      this.#unstaged.set(stream, (unstaged = { from: stream.length, attributes: {} }));
       this.overheadBytes += STEP_BYTES;
     }
     return unstaged;
@@ -123,11 +121,10 @@ export class Batch {
     const unstaged = this.#unstaged.get(stream);
     if (!unstaged) return;
     this.#unstaged.delete(stream);
-    const { from: offset, entries, attributes } = unstaged;
+    const { from: offset, attributes } = unstaged;
     const name = format.segmentOf(stream);
     const length = stream.length - offset;
-    if (length > 0)
-      this.steps.push({ type: "plannedWrite", slot: stream.slot, name, offset, length, entries });
+    if (length > 0) this.steps.push({ type: "plannedWrite", slot: stream.slot, name, offset, length });
     const page = stream.index.takeUnsaved();
     const last = page.at(-1);
     if (last) attributes[format.PAGE_PREFIX + last.sequenceNumber] = format.encodePage(page);

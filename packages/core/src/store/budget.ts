@@ -2,38 +2,33 @@ import type { StoreSettings } from "../config/settings.js";
 
 /** One memory budget and one log budget, divided among the shards that this process has open. */
 export class Budget {
-  openShards = 0;
+  /** For groups of the log, tiered or not. */
+  cacheBytes = 0;
+  /** For groups that are not yet durable. */
+  unsyncedBytes = 0;
+  /** For keeping track of what is not yet tiered. */
+  overheadBytes = 0;
+  logBytes = 0;
+  /** The usual size of what goes to tier 2 in one call, and the most that goes to the log in one write. */
+  batchBytes = 0;
+  /** A chunk, if the allowance has room for several. */
+  readonly readAheadSpanBytes: number;
+  #openShards = 0;
   #readAheadBytes = 0;
 
-  constructor(private readonly settings: StoreSettings) {}
-
-  /** For groups of the log, tiered or not. */
-  get cacheBytes(): number {
-    return this.#memoryShare / 2;
+  constructor(private readonly settings: StoreSettings) {
+    this.readAheadSpanBytes = Math.floor(Math.min(settings.chunkSizeBytes, settings.memoryBudgetBytes / 16));
+    this.#divide();
   }
 
-  /** For groups that are not yet durable. */
-  get unsyncedBytes(): number {
-    return this.#memoryShare / 4;
+  addShard(): void {
+    this.#openShards++;
+    this.#divide();
   }
 
-  /** For keeping track of what is not yet tiered. */
-  get overheadBytes(): number {
-    return this.#memoryShare / 4;
-  }
-
-  get logBytes(): number {
-    return this.settings.logBudgetBytes / Math.max(1, this.openShards);
-  }
-
-  /** The usual size of what goes to tier 2 in one call, and the most that goes to the log in one write. */
-  get batchBytes(): number {
-    return Math.min(this.settings.chunkSizeBytes, this.logBytes / 4, this.cacheBytes / 4);
-  }
-
-  /** A chunk, if the allowance has room for several. */
-  get readAheadSpanBytes(): number {
-    return Math.floor(Math.min(this.settings.chunkSizeBytes, this.settings.memoryBudgetBytes / 16));
+  removeShard(): void {
+    this.#openShards--;
+    this.#divide();
   }
 
   /** Readers share one allowance. One that gets none reads on without reading ahead. */
@@ -47,7 +42,12 @@ export class Budget {
     this.#readAheadBytes -= bytes;
   }
 
-  get #memoryShare(): number {
-    return this.settings.memoryBudgetBytes / Math.max(1, this.openShards);
+  #divide(): void {
+    const { memoryBudgetBytes, logBudgetBytes, chunkSizeBytes } = this.settings;
+    const shards = Math.max(1, this.#openShards);
+    this.cacheBytes = memoryBudgetBytes / shards / 2;
+    this.unsyncedBytes = this.overheadBytes = memoryBudgetBytes / shards / 4;
+    this.logBytes = logBudgetBytes / shards;
+    this.batchBytes = Math.min(chunkSizeBytes, this.logBytes / 4, this.cacheBytes / 4);
   }
 }

@@ -1,3 +1,4 @@
+import { BufferLoan } from "../base/buffer-loan.js";
 import { readUInt32, readUInt48, writeUInt32, writeUInt48 } from "../base/bytes.js";
 import { damaged, parseStoredJson } from "../formats/header.js";
 import type { AttributeChanges } from "../segments/contract.js";
@@ -28,17 +29,30 @@ export type Change =
 
 // An entry is: kind (1), the stream's slot (6), length (4), then records or a change as JSON.
 const ENTRY_HEADER_BYTES = 11;
+const SLOT_AT = 1;
 const LENGTH_AT = 7;
 const KIND_RECORDS = 1;
 const KIND_CHANGE = 2;
 
 const SLAB_BYTES = 256 * 1024;
+const MAX_SHARING_BYTES = SLAB_BYTES / 4;
+
+/** The entries of one write to the log. */
+export interface GroupBytes {
+  /** Each holds whole entries. */
+  readonly parts: readonly Buffer[];
+  /** Of memory that no later group uses. Earlier ones may. */
+  readonly loans: readonly BufferLoan[];
+}
 
 /** Gathers the entries of one group. Bytes are copied once, from the caller's memory to their place here. */
 export class GroupBuilder {
   length = 0;
   #parts: Buffer[] = [];
-  #slab = Buffer.alloc(0);
+  #loans: BufferLoan[] = [];
+  /** Small entries share it, across groups. */
+  #slab: Buffer = Buffer.alloc(0);
+  #slabLoan = new BufferLoan();
   /** The part of the slab that belongs to this group and is not yet in `#parts`. */
   #start = 0;
   #end = 0;
@@ -47,6 +61,9 @@ export class GroupBuilder {
   #openAt = 0;
 
   addRecords(slot: number, batch: CheckedBatch, now: number): void {
+    if (batch.size > MAX_SHARING_BYTES) {
+      return writeBatch(batch, this.#addLarge(KIND_RECORDS, slot, batch.size), 0, now);
+    }
     if (slot !== this.#openSlot || this.#end + batch.size > this.#slab.length) {
       this.#beginEntry(KIND_RECORDS, slot, batch.size);
       this.#openSlot = slot;
@@ -57,30 +74,50 @@ export class GroupBuilder {
 
   addChange(slot: number, change: Change): void {
     const json = JSON.stringify(change);
-    this.#beginEntry(KIND_CHANGE, slot, Buffer.byteLength(json));
+    const size = Buffer.byteLength(json);
+    if (size > MAX_SHARING_BYTES) return void this.#addLarge(KIND_CHANGE, slot, size).write(json);
+    this.#beginEntry(KIND_CHANGE, slot, size);
     this.#grow(this.#slab.write(json, this.#end));
   }
 
-  /** Each part holds whole entries. The builder is then empty. */
-  finish(): Buffer[] {
+  /** The builder is then empty. */
+  finish(): GroupBytes {
     this.#endPart();
     this.length = 0;
-    return this.#parts.splice(0);
+    return { parts: this.#parts.splice(0), loans: this.#loans.splice(0) };
+  }
+
+  /** Adds an entry that is a part by itself, and returns the place for its content. */
+  #addLarge(kind: number, slot: number, size: number): Buffer {
+    const loan = new BufferLoan();
+    const entry = loan.take(ENTRY_HEADER_BYTES + size);
+    entry[0] = kind;
+    writeUInt48(entry, SLOT_AT, slot);
+    writeUInt32(entry, LENGTH_AT, size);
+    this.#endPart();
+    this.#parts.push(entry);
+    this.#loans.push(loan);
+    this.length += entry.length;
+    return entry.subarray(ENTRY_HEADER_BYTES);
   }
 
   #beginEntry(kind: number, slot: number, size: number): void {
-    const needed = ENTRY_HEADER_BYTES + size;
-    if (this.#end + needed > this.#slab.length) {
-      this.#endPart();
-      this.#slab = Buffer.allocUnsafe(needed > SLAB_BYTES / 4 ? needed : SLAB_BYTES);
-      this.#start = this.#end = 0;
-    }
+    if (this.#end + ENTRY_HEADER_BYTES + size > this.#slab.length) this.#replaceSlab();
     this.#slab[this.#end] = kind;
-    writeUInt48(this.#slab, this.#end + 1, slot);
+    writeUInt48(this.#slab, this.#end + SLOT_AT, slot);
     this.#openSlot = -1;
     this.#openAt = this.#end;
     this.#end += ENTRY_HEADER_BYTES;
     this.length += ENTRY_HEADER_BYTES;
+  }
+
+  #replaceSlab(): void {
+    const loan = new BufferLoan();
+    const slab = loan.take(SLAB_BYTES);
+    this.#endPart();
+    this.#loans.push(this.#slabLoan);
+    [this.#slab, this.#slabLoan] = [slab, loan];
+    this.#start = this.#end = 0;
   }
 
   #grow(size: number): void {
@@ -113,7 +150,7 @@ export class EntryCursor {
     if (this.start > part.length) throw badEntry("an entry is cut short");
     this.end = this.start + readUInt32(part, at + LENGTH_AT);
     if (this.end > part.length) throw badEntry("an entry is cut short");
-    this.slot = readUInt48(part, at + 1);
+    this.slot = readUInt48(part, at + SLOT_AT);
     this.holdsRecords = part[at] === KIND_RECORDS;
     return true;
   }

@@ -126,7 +126,7 @@ export class FollowedShard implements Shard {
     this.#groups = this.#groups.filter(({ position }) => position >= record.position);
     for (const { session, position, group } of this.#groups) {
       if (session !== record.session?.id || position !== state.position) continue;
-      cache.add(position, [group]);
+      cache.add(position, { parts: [group], loans: [] });
       state.apply([group], new Batch(position, 0));
     }
     if (state === this.state) return;

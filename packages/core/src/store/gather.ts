@@ -1,89 +1,83 @@
 import { nextTurn } from "../base/async.js";
-import type { BufferLoan } from "../base/buffer-loan.js";
+import { BufferLoan } from "../base/buffer-loan.js";
 import type { Clock } from "../base/clock.js";
 import { invariant } from "../base/errors.js";
 import type { SegmentOperation } from "../segments/contract.js";
-import type { Batch, PlannedWrite } from "./batch.js";
+import type { Batch } from "./batch.js";
 import { EntryCursor } from "./entries.js";
 import { recordProgress } from "./segment-format.js";
+import type { TailCache } from "./tail-cache.js";
 
-/** A write that is being filled with its stream's entries. */
-interface Filling {
-  readonly data: Uint8Array[];
-  missingBytes: number;
-  /** Where its next bytes are copied to, or -1 if it takes them where they lie. */
-  copyAt: number;
-  /** The same stream's next write. */
-  next: Filling | undefined;
+/** The part of the batch's buffer that a write has yet to fill. */
+interface Gap {
+  start: number;
+  readonly end: number;
+  /** That of the same stream's next write. */
+  readonly next: Gap | undefined;
 }
 
-/** Below this, holding a slice per entry until the upload ends costs more than copying it now. */
-const MIN_SLICE_BYTES = 2048;
 /** Up to here a loop is faster than `copy`, which makes a view for each call. */
 const MAX_LOOP_BYTES = 256;
-const ENTRIES_PER_TURN = 8192;
+const BYTES_PER_TURN = 1024 * 1024;
 
 /** The batch as one call to tier 2. Its groups are read once, in order, however many streams they mix. */
 export async function gather(
   batch: Batch,
-  groups: readonly (readonly Buffer[])[],
+  cache: TailCache,
   loan: BufferLoan,
   clock: Clock,
 ): Promise<SegmentOperation[]> {
-  let copiedBytes = 0;
-  for (const step of batch.steps) {
-    if (step.type === "plannedWrite" && isScattered(step)) copiedBytes += step.length;
-  }
-  const copies = loan.take(copiedBytes);
-  const fillings = new Map<number, Filling>();
-  // From the end, so that each stream's first write is what stays in the map.
+  let end = batch.steps.reduce((sum, step) => sum + (step.type === "plannedWrite" ? step.length : 0), 0);
+  const target = loan.take(end);
+  const gaps = new Map<number, Gap>();
+  // From the last, so that what stays in the map is each stream's first write.
   const operations = batch.steps.toReversed().map((step): SegmentOperation => {
     if (step.type !== "plannedWrite") return step;
-    const { slot, name, offset, length } = step;
-    const copyAt = isScattered(step) ? (copiedBytes -= length) : -1;
-    const data = copyAt < 0 ? [] : [copies.subarray(copyAt, copyAt + length)];
-    fillings.set(slot, { data, missingBytes: length, copyAt, next: fillings.get(slot) });
-    return { type: "write", name, offset, data };
+    const gap = { start: end - step.length, end, next: gaps.get(step.slot) };
+    gaps.set(step.slot, gap);
+    end = gap.start;
+    return {
+      type: "write",
+      name: step.name,
+      offset: step.offset,
+      data: [target.subarray(gap.start, gap.end)],
+    };
   });
   operations.push(recordProgress(batch.start, batch.end, batch.nextSlot));
 
-  let sinceTurn = 0;
-  for (const part of groups.flat()) {
-    sinceTurn += fill(fillings, part, copies);
-    if (sinceTurn < ENTRIES_PER_TURN) continue;
-    sinceTurn = 0;
+  let bytesThisTurn = 0;
+  for (let position = batch.start; position < batch.end; ) {
+    const cached = cache.get(position);
+    const reread = new BufferLoan();
+    const parts = cached ?? (await cache.reread(position, batch.end, reread));
+    for (const part of parts) {
+      copyRecords(part, gaps, target);
+      bytesThisTurn += part.length;
+    }
+    reread.end();
+    position += cached ? 1 : parts.length;
+    if (bytesThisTurn < BYTES_PER_TURN) continue;
+    bytesThisTurn = 0;
     await nextTurn(clock);
   }
-  invariant(fillings.size === 0, "the log holds every planned write");
+  invariant(gaps.size === 0, "the log holds every planned write");
   return operations.reverse();
 }
 
-function isScattered({ entries, length }: PlannedWrite): boolean {
-  return entries > 1 && entries * MIN_SLICE_BYTES > length;
-}
-
-/** Returns how many entries the part has. */
-function fill(fillings: Map<number, Filling>, part: Buffer, copies: Buffer): number {
-  const [source, target] = [viewOf(part), viewOf(copies)];
-  let count = 0;
-  for (const entry = new EntryCursor(part); entry.advance(); count++) {
+function copyRecords(part: Buffer, gaps: Map<number, Gap>, target: Buffer): void {
+  const [from, to] = [viewOf(part), viewOf(target)];
+  for (const entry = new EntryCursor(part); entry.advance(); ) {
     // The last records of a deleted stream have no write.
-    const filling = entry.holdsRecords ? fillings.get(entry.slot) : undefined;
-    if (!filling) continue;
+    const gap = entry.holdsRecords ? gaps.get(entry.slot) : undefined;
+    if (!gap) continue;
     const { start, end } = entry;
-    if (filling.copyAt < 0) {
-      filling.data.push(part.subarray(start, end));
-    } else {
-      if (end - start > MAX_LOOP_BYTES) part.copy(copies, filling.copyAt, start, end);
-      else copyByWords(source, start, end, target, filling.copyAt);
-      filling.copyAt += end - start;
-    }
-    filling.missingBytes -= end - start;
-    if (filling.missingBytes !== 0) continue;
-    if (filling.next) fillings.set(entry.slot, filling.next);
-    else fillings.delete(entry.slot);
+    if (end - start > MAX_LOOP_BYTES) part.copy(target, gap.start, start, end);
+    else copyByWords(from, start, end, to, gap.start);
+    gap.start += end - start;
+    if (gap.start !== gap.end) continue;
+    if (gap.next) gaps.set(entry.slot, gap.next);
+    else gaps.delete(entry.slot);
   }
-  return count;
 }
 
 function copyByWords(source: DataView, start: number, end: number, target: DataView, to: number): void {

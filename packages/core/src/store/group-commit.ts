@@ -6,7 +6,7 @@ import { retry } from "../base/retry.js";
 import type { GroupLog } from "../log/contract.js";
 import { Answers } from "./answers.js";
 import type { Budget } from "./budget.js";
-import { GroupBuilder } from "./entries.js";
+import { GroupBuilder, type GroupBytes } from "./entries.js";
 
 export interface GroupCommitOptions {
   log: GroupLog;
@@ -15,13 +15,13 @@ export interface GroupCommitOptions {
   timeoutMs: number;
   context: Context;
   /** Called for each group in order, before its callers are answered. */
-  onDurable(parts: Buffer[]): void;
+  onDurable(group: GroupBytes): void;
   /** Called when `refusal` has been set. */
   onRefusal(): void;
 }
 
 interface Group {
-  parts: Buffer[];
+  bytes: GroupBytes;
   length: number;
   calls: number;
   openedAt: number;
@@ -73,7 +73,7 @@ export class GroupCommit {
   commit<T>(result: T): Promise<T> {
     const { clock } = this.#options.context;
     this.#open ??= {
-      parts: [],
+      bytes: { parts: [], loans: [] },
       length: 0,
       calls: 0,
       openedAt: clock.monotonic(),
@@ -125,7 +125,7 @@ export class GroupCommit {
     if (!group) return;
     this.#open = undefined;
     group.length = this.builder.length;
-    group.parts = this.builder.finish();
+    group.bytes = this.builder.finish();
     this.#closed.push(group);
     this.#closedBytes += group.length;
   }
@@ -147,7 +147,7 @@ export class GroupCommit {
       group.sentAt = context.clock.monotonic();
       if (log.intervalMs > 0) this.#nextSendAt = group.sentAt + log.intervalMs;
       if (!this.#cancelWatch) this.#watchForHang();
-      const write = this.#write(group, log.prepare(this.#nextPosition++, group.parts));
+      const write = this.#write(group, log.prepare(this.#nextPosition++, group.bytes.parts));
       this.#writes.add(write);
       void write.then(() => this.#writes.delete(write));
     }
@@ -196,7 +196,7 @@ export class GroupCommit {
       // First, so that the disk works while this group is applied.
       if (this.#closed.length > this.#sentCount || this.builder.length >= EAGER_BYTES) this.#send();
       try {
-        this.#options.onDurable(group.parts);
+        this.#options.onDurable(group.bytes);
       } catch (error) {
         group.answers.done.reject(outcomeUnknown(error));
         throw error;

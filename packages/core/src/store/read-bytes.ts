@@ -1,11 +1,12 @@
-import { asBuffer } from "../base/bytes.js";
-import { hasCode } from "../base/errors.js";
+import { asBuffer, sliceParts } from "../base/bytes.js";
+import { hasCode, invariant } from "../base/errors.js";
 import { streamTruncated } from "../streams/errors.js";
 import { segmentOf } from "./segment-format.js";
 import type { StreamRef } from "./sequencer.js";
 import { resolveStream, type Shard } from "./shard.js";
 import type { StreamState } from "./stream-state.js";
-import { sliceTail, type TailCache } from "./tail-cache.js";
+import type { Tail } from "./tail.js";
+import type { TailCache } from "./tail-cache.js";
 
 const MAX_CATCH_UPS = 8;
 
@@ -41,66 +42,65 @@ async function readFromTiers(
   to: number,
   signal?: AbortSignal,
 ): Promise<Buffer> {
-  const parts: Uint8Array[] = [];
+  const parts: Buffer[] = [];
   let cachedBytes = 0;
   for (let offset = from; offset < to; ) {
-    const piece = stream.tail.at(stream.tail.indexAfter(offset));
-    const pieceEnd = piece && piece.offset <= offset ? Math.min(to, piece.offset + piece.length) : undefined;
-    const cached = piece && pieceEnd !== undefined ? cache.get(piece.group) : undefined;
-    const borrowed = stream.borrowed.find(
-      (range) => range.offset <= offset && offset < range.offset + range.length,
-    );
-    let end: number;
-    if (cached && pieceEnd !== undefined) {
-      end = pieceEnd;
-      parts.push(...sliceTail(stream, offset, end, cached));
-      cachedBytes += end - offset;
-    } else if (offset < stream.tiered.offset) {
-      end = Math.min(to, stream.tiered.offset);
-      parts.push(
-        await shard.segments.read({ name: segmentOf(stream), readOnly: true }, offset, end - offset, {
-          signal,
-        }),
-      );
-    } else if (borrowed) {
-      end = Math.min(to, borrowed.offset + borrowed.length);
-      const start = borrowed.sourceOffset + offset - borrowed.offset;
-      parts.push(await readFromTiers(shard, cache, borrowed.source, start, start + end - offset, signal));
-    } else {
-      end = await readFromLog(cache, stream, offset, to, parts);
-    }
-    offset = end;
+    let part = copyFromTail(stream.tail, offset, to, (position) => cache.get(position));
+    cachedBytes += part.length;
+    if (part.length === 0) part = await readUncached(shard, cache, stream, offset, to, signal);
+    parts.push(part);
+    offset += part.length;
   }
   countRead(shard, cachedBytes, to - from - cachedBytes);
-  // Cached bytes are copied, or a reader could change what is yet to be tiered.
-  return parts[0] && parts.length === 1 && cachedBytes === 0
-    ? asBuffer(parts[0])
-    : Buffer.concat(parts, to - from);
+  return parts[0] && parts.length === 1 ? parts[0] : Buffer.concat(parts);
 }
 
-/** Rereads the group that holds the offset, and takes all that it has of the range. Returns where that ends. */
-async function readFromLog(
+/** As much of the range as lies in one place. */
+async function readUncached(
+  shard: Shard,
   cache: TailCache,
   stream: StreamState,
   from: number,
   to: number,
-  parts: Uint8Array[],
-): Promise<number> {
-  let index = stream.tail.indexAfter(from);
-  const group = stream.tail.at(index)?.group ?? -1;
-  let end = from;
-  for (
-    let piece = stream.tail.at(index);
-    piece?.group === group && piece.offset <= end;
-    piece = stream.tail.at(++index)
-  ) {
-    end = Math.min(to, piece.offset + piece.length);
+  signal?: AbortSignal,
+): Promise<Buffer> {
+  if (from < stream.tiered.offset) {
+    const handle = { name: segmentOf(stream), readOnly: true };
+    const length = Math.min(to, stream.tiered.offset) - from;
+    return asBuffer(await shard.segments.read(handle, from, length, { signal }));
   }
-  const [loaded = []] = await cache.load(group, group + 1);
-  // Tiered meanwhile, so its pieces may be gone.
-  if (from < stream.tiered.offset) return from;
-  parts.push(Buffer.concat(sliceTail(stream, from, end, loaded)));
-  return end;
+  const borrowed = stream.borrowed.find(({ offset, length }) => offset <= from && from < offset + length);
+  if (borrowed) {
+    const shift = borrowed.sourceOffset - borrowed.offset;
+    const end = Math.min(to, borrowed.offset + borrowed.length);
+    return readFromTiers(shard, cache, borrowed.source, from + shift, end + shift, signal);
+  }
+  const group = stream.tail.at(stream.tail.indexAfter(from))?.group ?? -1;
+  const parts = await cache.reread(group, group + 1);
+  const bytes = copyFromTail(stream.tail, from, to, (position) => (position === group ? parts : undefined));
+  // Once it is tiered, its pieces may be gone.
+  invariant(bytes.length > 0 || from < stream.tiered.offset, "the tail holds what tier 2 lacks");
+  return bytes;
+}
+
+/** From `from` on, for as long as the tail goes on without a gap in groups that are at hand. */
+function copyFromTail(
+  tail: Tail,
+  from: number,
+  to: number,
+  partsOf: (group: number) => readonly Buffer[] | undefined,
+): Buffer {
+  const slices: Uint8Array[] = [];
+  for (let offset = from, index = tail.indexAfter(from); offset < to; index++) {
+    const piece = tail.at(index);
+    const parts = piece && piece.offset <= offset && partsOf(piece.group);
+    if (!parts) break;
+    const skip = offset - piece.offset;
+    const length = Math.min(piece.length - skip, to - offset);
+    for (const slice of sliceParts(parts, piece.positionInGroup + skip, length)) slices.push(slice);
+    offset += length;
+  }
+  return Buffer.concat(slices);
 }
 
 export function countRead({ context }: Shard, hitBytes: number, missBytes: number): void {

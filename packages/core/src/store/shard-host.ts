@@ -41,14 +41,14 @@ export async function openShardHost(storage: OpenedStorage, disk: Disk = nodeDis
     const budget = new Budget(settings);
     const openShard = async (index: number): Promise<ShardStore> => {
       const site = { storage, root, index, budget };
-      budget.openShards++;
+      budget.addShard();
       try {
         const shard = await (settings.readOnly
           ? FollowedShard.open(site)
           : takeShard(site, hasDisk ? lock : undefined));
         return new ShardStore(shard, site);
       } catch (error) {
-        budget.openShards--;
+        budget.removeShard();
         throw error;
       }
     };

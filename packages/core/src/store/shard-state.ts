@@ -67,7 +67,7 @@ export class ShardState {
 
   #append({ slot, part, start, end }: EntryCursor, partAt: number, batch: Batch): void {
     const stream = this.#stream(slot);
-    batch.touch(stream).entries++;
+    batch.touch(stream);
     batch.overheadBytes += PIECE_BYTES;
     stream.tail.add(stream.length, stream.nextSequenceNumber, end - start, this.position, partAt + start);
     const { points } = stream.index;

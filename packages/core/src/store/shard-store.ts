@@ -108,7 +108,7 @@ export class ShardStore implements StreamStore {
   close(): Promise<void> {
     this.#closing ??= this.#shard.close().finally(() => {
       for (const remove of this.#removeGauges) remove();
-      this.#site.budget.openShards--;
+      this.#site.budget.removeShard();
     });
     return this.#closing;
   }

@@ -73,7 +73,7 @@ async function recover(
   const consume: GroupConsumer = async (position, group) => {
     if (position < state.position) return;
     if (position > state.position) throw damaged("The log", `group ${state.position} is missing`);
-    tierWriter.add([group]);
+    tierWriter.add({ parts: [group], loans: [] });
     if (tierWriter.logBytes + tierWriter.overheadBytes > budget.cacheBytes) await tierWriter.flush();
   };
   const unclosed = last?.closed === false ? last : undefined;

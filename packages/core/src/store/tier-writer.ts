@@ -9,6 +9,7 @@ import { frameBytes } from "../log/frames.js";
 import type { SyncStorage } from "../segments/contract.js";
 import { Batch } from "./batch.js";
 import type { Budget } from "./budget.js";
+import type { GroupBytes } from "./entries.js";
 import { gather } from "./gather.js";
 import { readShardRecord } from "./segment-format.js";
 import type { ShardState } from "./shard-state.js";
@@ -63,14 +64,14 @@ export class TierWriter {
     return oldest ? this.#options.context.clock.monotonic() - oldest.openedAt : 0;
   }
 
-  add(parts: readonly Buffer[]): void {
+  add(group: GroupBytes): void {
     const { state, cache, budget } = this.#options;
-    const size = frameBytes(totalLength(parts));
+    const size = frameBytes(totalLength(group.parts));
     if (this.#open && this.#isFull(this.#open, size)) this.#cut();
     const batch = (this.#open ??= this.#openBatch());
-    cache.add(state.position, parts);
+    cache.add(state.position, group);
     try {
-      state.apply(parts, batch);
+      state.apply(group.parts, batch);
     } catch (error) {
       // Half a group must never be tiered. The log keeps all of it for the next opening.
       this.#open = undefined;
@@ -192,10 +193,7 @@ export class TierWriter {
         if (!failure || batch.start < failure.position) failure = { error, position: batch.start };
       };
       const loan = new BufferLoan();
-      const operations = await cache
-        .load(batch.start, batch.end, loan)
-        .then((groups) => gather(batch, groups, loan, context.clock))
-        .catch(fail);
+      const operations = await gather(batch, cache, loan, context.clock).catch(fail);
       if (!operations) break;
       const sent = segments.apply(operations).then(() => {
         if (segments.keepsNoBuffers === true) loan.end();

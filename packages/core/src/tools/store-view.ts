@@ -102,7 +102,7 @@ export function withView<T>(
           await stored.refreshWithLog();
           if (!mayBeUnfinished) stored.requireTable();
           shards.set(index, await FollowedShard.open({ storage, root, index, budget }));
-          budget.openShards++;
+          budget.addShard();
         } catch (error) {
           if (!onDamage || !hasCode(error, "DATA_DAMAGED", "METADATA_MISSING")) throw error;
           onDamage(index, error);

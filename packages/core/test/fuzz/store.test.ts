@@ -112,7 +112,7 @@ test("the entries of a log", async () => {
   builder.addChange(0, { type: "retention", retention: { maxBytes: 1000 } });
   builder.addChange(0, { type: "truncate", at });
   await fuzz(
-    [Buffer.concat(builder.finish())],
+    [Buffer.concat(builder.finish().parts)],
     (bytes) => {
       const [state, batch] = [new ShardState(), new Batch(0, 0)];
       state.apply([bytes], batch);
