@@ -11,7 +11,13 @@ import {
   hasCode,
   type StagedUpload,
 } from "@tierline/core";
-import { chunkExists, chunkNotFound, readRangeReply, versionMismatch } from "@tierline/core/toolkit";
+import {
+  asBuffer,
+  chunkExists,
+  chunkNotFound,
+  readRangeReply,
+  versionMismatch,
+} from "@tierline/core/toolkit";
 import type { Container } from "./container.js";
 import { answered, confirmed, isTaken } from "./errors.js";
 
@@ -173,10 +179,6 @@ export class AzureBlobChunkStorage implements ChunkStorage {
         .then(confirmed),
     );
   }
-}
-
-function asBuffer(data: Uint8Array): Buffer {
-  return Buffer.from(data.buffer, data.byteOffset, data.length);
 }
 
 /** `undefined` for a directory, which an account with a hierarchical namespace shows as a blob. */

@@ -2,7 +2,7 @@
 // uses just its URL builder and its request function, and judges every reply itself.
 import { Agent as HttpAgent, type IncomingHttpHeaders } from "node:http";
 import { Agent as HttpsAgent } from "node:https";
-import { codeOf, messageOf, redact, remoteError, TierlineError } from "@tierline/core/toolkit";
+import { asBuffer, codeOf, messageOf, redact, remoteError, TierlineError } from "@tierline/core/toolkit";
 import { type Client, createClient } from "webhdfs";
 import type { HdfsConfig } from "./config.js";
 import { hasException, type Refusal, refused } from "./errors.js";
@@ -101,9 +101,9 @@ export class WebHdfsAdapter {
     // The NameNode spells some names in a way that the DataNode reads as other names.
     url.pathname = url.pathname.slice(0, apiAt) + API_PATH + encodePath(call.path);
     if (!call.data) return this.#exchange(nameNode, call, url, [200], {});
-    const { buffer, byteOffset, length } = call.data;
+    const { length } = call.data;
     return this.#exchange(nameNode, call, url, [201], {
-      body: length > 0 ? Buffer.from(buffer, byteOffset, length) : undefined,
+      body: length > 0 ? asBuffer(call.data) : undefined,
       headers: { "content-type": "application/octet-stream", "content-length": length },
     });
   }

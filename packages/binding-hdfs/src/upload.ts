@@ -1,5 +1,5 @@
 import type { CallOptions, CreateOptions, StagedUpload, UploadLimits } from "@tierline/core";
-import { invalidArgument, TierlineError } from "@tierline/core/toolkit";
+import { blockNotStaged, invalidArgument, TierlineError } from "@tierline/core/toolkit";
 import type { HdfsFiles } from "./files.js";
 import type { Destination, StagedFile, Staging } from "./staging.js";
 
@@ -52,7 +52,7 @@ export class HdfsUpload implements StagedUpload {
     const blocks = Array.from({ length: Math.max(1, blockCount) }, (_, index) => {
       const block = this.#blocks.get(index);
       if (block) return block;
-      throw invalidArgument(`Block ${index} was not staged. Stage every block before the commit.`);
+      throw blockNotStaged(index);
     });
     if ((this.#committedCount ??= blockCount) !== blockCount) throw commitHasBegun();
 

@@ -30,7 +30,8 @@ export class StoredFormat<Value extends object> {
   }
 }
 
-function parseJson(text: string): { format?: unknown; version?: unknown } | null {
+/** `null` for what is not JSON. */
+export function parseJson(text: string): Record<string, unknown> | null {
   try {
     return JSON.parse(text);
   } catch {

@@ -5,7 +5,7 @@ import { TierlineError } from "../base/errors.js";
 import { MAX_SHARDS } from "../base/limits.js";
 import { decodeText } from "../config/file.js";
 import { BlockCipher, type EncryptionKeys, missingKey } from "../formats/cipher.js";
-import { StoredFormat } from "../leases/stored.js";
+import { parseJson, StoredFormat } from "../leases/stored.js";
 import type { StoreRoot } from "../store/store-root.js";
 
 // Lines of JSON: a header, an entry for each chunk, segment and untiered group, and a checksum of all those lines.
@@ -107,7 +107,7 @@ export function decodeExport(
     const json =
       cipher?.decrypt(Buffer.from(line.toString(), "base64"), placeOf(store, lineNumber), "The export") ??
       line;
-    const entry = entrySchema.safeParse(parseJson(json)).data;
+    const entry = entrySchema.safeParse(parseJson(json.toString())).data;
     if (!entry || entry.shard >= store.shards) throw invalidExport(`line ${lineNumber} is not an entry`);
     entries.push(entry);
   }
@@ -122,12 +122,4 @@ function asWritten(saved: Buffer): Buffer {
 
 function checksumLine(body: Buffer): Buffer {
   return Buffer.from(`{"crc32c":${crc32c(body)}}\n`);
-}
-
-function parseJson(bytes: Buffer): unknown {
-  try {
-    return JSON.parse(bytes.toString());
-  } catch {
-    return undefined;
-  }
 }
