@@ -48,6 +48,8 @@ export class GroupCommit {
   /** Closed and not yet acknowledged, oldest first. The first `#sentCount` are in flight. */
   readonly #closed: Group[] = [];
   #closedBytes = 0;
+  /** What was unsynced when the last write ended. */
+  #demandBytes = 0;
   #sentCount = 0;
   #nextPosition: number;
   #nextSendAt = 0;
@@ -84,7 +86,7 @@ export class GroupCommit {
     const group = this.#open;
     group.calls++;
     if (this.builder.length >= EAGER_BYTES) {
-      if (this.builder.length >= this.#options.budget.batchBytes / 2) this.#closeGroup();
+      if (this.builder.length >= this.#fullBytes()) this.#closeGroup();
       if (this.#sentCount === 0) this.#send();
     }
     if (!this.#isScheduled) this.#schedule();
@@ -106,6 +108,13 @@ export class GroupCommit {
       this.#cancelWatch?.();
     }
     await Promise.all(this.#writes);
+  }
+
+  /** With one write at a time, callers are kept in two halves: one runs while the other's group is written. */
+  #fullBytes(): number {
+    const { budget, log } = this.#options;
+    if (log.window > 1) return budget.batchBytes / 2;
+    return Math.min(budget.batchBytes / 4, Math.max(this.#demandBytes, this.unsyncedBytes) / 2);
   }
 
   #schedule(): void {
@@ -188,6 +197,7 @@ export class GroupCommit {
   #acknowledge(): void {
     const { context } = this.#options;
     for (let group = this.#closed[0]; group?.isDurable; group = this.#closed[0]) {
+      this.#demandBytes = this.unsyncedBytes;
       this.#closed.shift();
       this.#closedBytes -= group.length;
       this.#sentCount--;
