@@ -227,7 +227,7 @@ export function topicSuite(getStore: () => TopicStore, { leaseMs }: { leaseMs: n
     await topic.appendBatch(range(1200).map((n) => ({ key: n < 1000 ? "stuck" : `key ${n}`, value: "v" })));
     const gate = deferred();
     let others = 0;
-    const handler = ({ offset }) => (offset < 1000n ? gate.promise : void others++);
+    const handler = ({ offset }) => (offset < 1000n ? gate.promise : others++);
     await start(topic, { handler, ordering: "key", concurrency: 2, commitIntervalMs: 1 });
     await eventually(() => expect(others).toBe(200));
     gate.resolve();

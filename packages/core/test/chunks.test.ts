@@ -1,6 +1,6 @@
 import * as fs from "node:fs/promises";
 import { join, relative } from "node:path";
-import { FilesystemChunkStorage, MemoryChunkStorage } from "@tierline/core";
+import { FilesystemChunkStorage } from "@tierline/core";
 import {
   collect,
   createContext,

@@ -177,7 +177,7 @@ function notFound(name: string, seen: Candidate[]): TierlineError {
   const guess = meant === undefined || meant === lower ? "" : ` Did you mean ${meant}?`;
   const remedy = published
     ? `For ${meant}, run "npm install ${published}".`
-    : `For another, install its package${/^[a-z0-9-]+$/.test(lower) ? ` (by convention tierline-binding-${lower})` : ""} or add it to bindingPaths.`;
+    : `For another, install its package${/^[a-z0-9-]+$/.test(lower) ? ` (by convention tierline-binding-${lower})` : ""} or add it to bindingPaths. Its package.json must have "tierline": { "bindings": { "NAME": "./module.js" } }.`;
   return new TierlineError(
     "BINDING_NOT_FOUND",
     `No storage binding is named ${JSON.stringify(name)}.${guess} Found: ${found.join(", ")}. ${remedy}`,
