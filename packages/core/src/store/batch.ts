@@ -29,6 +29,7 @@ export class Batch {
   /** Memory that cannot be given back before the batch is tiered. */
   overheadBytes = 0;
   nextSlot = 0;
+  nextPieceId = 0;
   steps: (SegmentOperation | PlannedWrite)[] = [];
   /** How far each stream is tiered once the batch is. */
   readonly reached = new Map<StreamState, Position>();
@@ -50,6 +51,7 @@ export class Batch {
     let unstaged = this.#unstaged.get(stream);
     if (!unstaged) {
       this.#unstaged.set(stream, (unstaged = { from: stream.length, attributes: {} }));
+      stream.unstagedIn = this.start;
       this.overheadBytes += STEP_BYTES;
     }
     return unstaged;
@@ -121,6 +123,7 @@ export class Batch {
     const unstaged = this.#unstaged.get(stream);
     if (!unstaged) return;
     this.#unstaged.delete(stream);
+    stream.unstagedIn = -1;
     const { from: offset, attributes } = unstaged;
     const name = format.segmentOf(stream);
     const length = stream.length - offset;

@@ -75,7 +75,7 @@ async function readUncached(
     const end = Math.min(to, borrowed.offset + borrowed.length);
     return readFromTiers(shard, cache, borrowed.source, from + shift, end + shift, signal);
   }
-  const group = stream.tail.at(stream.tail.indexAfter(from))?.group ?? -1;
+  const group = stream.tail.from(from).next().value?.group ?? -1;
   const parts = await cache.reread(group, group + 1);
   const bytes = copyFromTail(stream.tail, from, to, (position) => (position === group ? parts : undefined));
   // Once it is tiered, its pieces may be gone.
@@ -91,9 +91,9 @@ function copyFromTail(
   partsOf: (group: number) => readonly Buffer[] | undefined,
 ): Buffer {
   const slices: Uint8Array[] = [];
-  for (let offset = from, index = tail.indexAfter(from); offset < to; index++) {
-    const piece = tail.at(index);
-    const parts = piece && piece.offset <= offset && partsOf(piece.group);
+  let offset = from;
+  for (const piece of tail.from(from)) {
+    const parts = offset < to && piece.offset <= offset && partsOf(piece.group);
     if (!parts) break;
     const skip = offset - piece.offset;
     const length = Math.min(piece.length - skip, to - offset);

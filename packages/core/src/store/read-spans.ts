@@ -75,7 +75,7 @@ async function* readAhead(
   try {
     for (;;) {
       const { tiered, tail } = resolveStream(shard, ref);
-      const cached = tail.at(0);
+      const cached = tail.from(0).next().value;
       const end = Math.min(
         to,
         cached && shard.cache.get(cached.group) ? cached.offset : Infinity,

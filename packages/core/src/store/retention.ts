@@ -11,7 +11,7 @@ const oldest = new WeakMap<StreamState, { offset: number; timestamp: number }>()
 export async function applyRetention(shard: Shard): Promise<void> {
   if (shard.settings.suspendRetention) return;
   const errors: unknown[] = [];
-  for (const stream of shard.state.bySlot.values()) {
+  for (const stream of shard.state.byName.values()) {
     const { retention } = stream;
     if (retention.maxAgeMs === undefined && retention.maxBytes === undefined) continue;
     try {

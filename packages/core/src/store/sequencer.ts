@@ -33,7 +33,7 @@ interface Head extends StreamRef {
  * is synchronous, and throws before it has written anything.
  */
 export class Sequencer {
-  readonly #bySlot = new Map<number, Head>();
+  readonly #bySlot: (Head | undefined)[] = [];
   readonly #byName = new Map<string, Head>();
   #nextSlot: number;
 
@@ -50,7 +50,7 @@ export class Sequencer {
       nextSequenceNumber: next,
       sealed,
       attributes,
-    } of state.bySlot.values()) {
+    } of state.byName.values()) {
       this.#add({
         slot,
         identity,
@@ -145,9 +145,9 @@ export class Sequencer {
     this.#remove(head);
   }
 
-  #head({ slot, identity }: StreamRef): Head {
-    const head = this.#bySlot.get(slot);
-    if (!head) throw errors.streamNotFound(identity.name);
+  #head(stream: StreamRef): Head {
+    const head = this.#bySlot[stream.slot];
+    if (!head) throw errors.streamNotFound(stream.identity.name);
     return head;
   }
 
@@ -178,13 +178,13 @@ export class Sequencer {
   }
 
   #add(head: Head): Head {
-    this.#bySlot.set(head.slot, head);
+    this.#bySlot[head.slot] = head;
     this.#byName.set(head.identity.name, head);
     return head;
   }
 
   #remove(head: Head): void {
-    this.#bySlot.delete(head.slot);
+    delete this.#bySlot[head.slot];
     this.#byName.delete(head.identity.name);
   }
 }

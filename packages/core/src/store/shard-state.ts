@@ -4,6 +4,7 @@ import type { ListOptions } from "../streams/contract.js";
 import { malformed, RecordCursor } from "../streams/record-decoder.js";
 import type { Batch } from "./batch.js";
 import { badEntry, type Change, EntryCursor } from "./entries.js";
+import { PIECE_BYTES, PieceList } from "./pieces.js";
 import { INDEX_STRIDE_BYTES } from "./record-index.js";
 import {
   decodeShard,
@@ -14,12 +15,13 @@ import {
   STREAM_PREFIX,
 } from "./segment-format.js";
 import { StreamState } from "./stream-state.js";
-import { PIECE_BYTES } from "./tail.js";
 
 /** A shard's streams as of some position in its log. Live writes, recovery and followers all use `apply`. */
 export class ShardState {
-  readonly bySlot = new Map<number, StreamState>();
+  /** With holes. An array is looked up faster than a map, and becomes one by itself when it is sparse. */
+  readonly bySlot: (StreamState | undefined)[] = [];
   readonly byName = new Map<string, StreamState>();
+  readonly pieces = new PieceList();
   /** Of the next group. */
   position = 0;
   nextSlot = 0;
@@ -59,28 +61,31 @@ export class ShardState {
     }
     batch.end = ++this.position;
     batch.nextSlot = this.nextSlot;
+    batch.nextPieceId = this.pieces.nextId;
   }
 
   wakeReaders(): void {
-    for (const stream of this.bySlot.values()) stream.changed.notify();
+    for (const stream of this.byName.values()) stream.changed.notify();
   }
 
   #append({ slot, part, start, end }: EntryCursor, partAt: number, batch: Batch): void {
     const stream = this.#stream(slot);
-    batch.touch(stream);
-    batch.overheadBytes += PIECE_BYTES;
-    stream.tail.add(stream.length, stream.nextSequenceNumber, end - start, this.position, partAt + start);
-    const { points } = stream.index;
-    let indexFrom = (points[points.length - 1] ?? stream.start).offset + INDEX_STRIDE_BYTES;
     let { nextSequenceNumber: sequenceNumber, latestTimestamp } = stream;
+    if (stream.unstagedIn !== batch.start) batch.touch(stream);
+    batch.overheadBytes += PIECE_BYTES;
+    stream.tail.add(this.pieces, {
+      offset: stream.length,
+      sequenceNumber,
+      length: end - start,
+      group: this.position,
+      positionInGroup: partAt + start,
+    });
     const cursor = new RecordCursor(part, start);
     for (; cursor.end < end; sequenceNumber++) {
       if (!cursor.advance() || cursor.end > end) throw malformed();
       const offset = stream.length + cursor.start - start;
-      if (offset >= indexFrom) {
-        points.push({ sequenceNumber, offset, latestBefore: latestTimestamp });
-        indexFrom = offset + INDEX_STRIDE_BYTES;
-      }
+      if (offset >= stream.indexFrom)
+        stream.considerPoint({ sequenceNumber, offset, latestBefore: latestTimestamp });
       latestTimestamp = Math.max(latestTimestamp, cursor.timestamp);
     }
     stream.nextSequenceNumber = sequenceNumber;
@@ -137,21 +142,21 @@ export class ShardState {
   }
 
   #stream(slot: number): StreamState {
-    const stream = this.bySlot.get(slot);
+    const stream = this.bySlot[slot];
     if (!stream) throw badEntry(`an entry is for slot ${slot}, which holds no stream`);
     return stream;
   }
 
   #add(stream: StreamState): void {
     const { name } = stream.identity;
-    this.bySlot.set(stream.slot, stream);
+    this.bySlot[stream.slot] = stream;
     this.byName.set(name, stream);
     this.#sortedNames?.splice(this.#rank(name), 0, name);
   }
 
   #remove(stream: StreamState): void {
     const { name } = stream.identity;
-    this.bySlot.delete(stream.slot);
+    delete this.bySlot[stream.slot];
     this.byName.delete(name);
     this.#sortedNames?.splice(this.#rank(name), 1);
     stream.changed.notify();

@@ -39,7 +39,7 @@ export class ShardStore implements StreamStore {
         "Age of the oldest of them.",
         () => shard.status().untieredAgeMs / 1000,
       ),
-      gauge("tierline_streams", "Streams that exist.", () => shard.state.bySlot.size),
+      gauge("tierline_streams", "Streams that exist.", () => shard.state.byName.size),
     ];
   }
 
@@ -76,7 +76,7 @@ export class ShardStore implements StreamStore {
   async status(): Promise<StoreStatus> {
     const { root, storage } = this.#site;
     const { durability, readOnly } = storage.settings;
-    const streams = this.#shard.state.bySlot.size;
+    const streams = this.#shard.state.byName.size;
     const identity = {
       id: root.id,
       storageImplementation: storage.name,

@@ -48,7 +48,7 @@ export function describeProblem(problem: unknown): Pick<StoreStatus, "problem"> 
 
 export function resolveStream(shard: Shard, { slot, identity }: StreamRef): StreamState {
   shard.checkReadable();
-  const stream = shard.state.bySlot.get(slot);
+  const stream = shard.state.bySlot[slot];
   if (!stream) throw streamNotFound(identity.name);
   return stream;
 }

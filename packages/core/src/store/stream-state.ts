@@ -1,7 +1,7 @@
 import { Notifier } from "../base/async.js";
 import type { Retention, StreamInfo } from "../streams/contract.js";
 import type { Position, StreamIdentity } from "./entries.js";
-import { RecordIndex } from "./record-index.js";
+import { INDEX_STRIDE_BYTES, type IndexPoint, RecordIndex } from "./record-index.js";
 import { Tail } from "./tail.js";
 
 /** Bytes that a fork or a concat has brought in, and that tier 2 still has under another stream's name. */
@@ -23,6 +23,10 @@ export class StreamState {
   retention: Retention = {};
   readonly attributes = new Map<string, string>();
   index = new RecordIndex();
+  /** No index point is due before this offset. */
+  indexFrom = 0;
+  /** The start of the batch that has changes of it to stage, or -1. */
+  unstagedIn = -1;
 
   /** The segment holds what lies before this. */
   tiered: Position;
@@ -44,6 +48,13 @@ export class StreamState {
 
   get end(): Position {
     return { sequenceNumber: this.nextSequenceNumber, offset: this.length };
+  }
+
+  /** Adds the point to the index if it is far enough from the last. */
+  considerPoint(point: IndexPoint): void {
+    const { points } = this.index;
+    if (point.offset >= (points.at(-1) ?? this.start).offset + INDEX_STRIDE_BYTES) points.push(point);
+    this.indexFrom = (points.at(-1) ?? this.start).offset + INDEX_STRIDE_BYTES;
   }
 
   /** The nearest known record boundary at or before the record, which must not be truncated. */

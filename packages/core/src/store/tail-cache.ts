@@ -4,6 +4,7 @@ import { invariant } from "../base/errors.js";
 import type { GroupLog } from "../log/contract.js";
 import type { Batch } from "./batch.js";
 import type { GroupBytes } from "./entries.js";
+import type { PieceList } from "./pieces.js";
 
 /** The log's recent groups, in memory. Under pressure tiered ones go first, then those that the log can reread. */
 export class TailCache {
@@ -23,11 +24,12 @@ export class TailCache {
     this.#bytes += batch.overheadBytes;
   }
 
-  shrinkTo(limitBytes: number): void {
+  shrinkTo(limitBytes: number, pieces: PieceList): void {
     while (this.#bytes > limitBytes) {
       const batch = this.#tiered.shift();
       if (!batch) break;
-      for (const [stream, { offset }] of batch.reached) stream.tail.dropBefore(offset);
+      pieces.dropBefore(batch.nextPieceId);
+      for (const stream of batch.reached.keys()) stream.tail.forget();
       for (let position = batch.start; position < batch.end; position++) this.#evict(position);
       this.#bytes -= batch.overheadBytes;
     }

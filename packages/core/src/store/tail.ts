@@ -1,59 +1,47 @@
-import { countLeading } from "../base/search.js";
-import type { Position } from "./entries.js";
+import { countWhile } from "../base/search.js";
+import type { Piece, PieceList } from "./pieces.js";
 
-/** Whole records of one stream that lie together in one group of the log. */
-export interface Piece extends Position {
-  readonly length: number;
-  readonly group: number;
-  readonly positionInGroup: number;
-}
-
-const FIELDS = 5;
-/** What a piece costs in memory, with the slack of a growing array. */
-export const PIECE_BYTES = FIELDS * 8 * 1.5;
-
-/** Where a stream's recent records lie in the log. Plain numbers, since there can be a piece per record. */
+/** Where one stream's recent records lie in the log. Its pieces are put in a list only when someone reads. */
 export class Tail {
-  readonly #fields: number[] = [];
+  #pieces: PieceList | undefined;
+  #lastId = -1;
+  #ids: number[] | undefined;
 
-  get count(): number {
-    return this.#fields.length / FIELDS;
+  add(pieces: PieceList, piece: Piece): void {
+    this.#pieces = pieces;
+    this.#lastId = pieces.add(piece, this.#lastId);
   }
 
-  add(offset: number, sequenceNumber: number, length: number, group: number, positionInGroup: number): void {
-    this.#fields.push(offset, sequenceNumber, length, group, positionInGroup);
-  }
-
-  at(index: number): Piece | undefined {
-    const fields = this.#fields;
-    const at = index * FIELDS;
-    if (index < 0 || at >= fields.length) return undefined;
-    return {
-      offset: fields[at]!,
-      sequenceNumber: fields[at + 1]!,
-      length: fields[at + 2]!,
-      group: fields[at + 3]!,
-      positionInGroup: fields[at + 4]!,
-    };
-  }
-
-  /** The index of the first piece that ends after the offset. */
-  indexAfter(offset: number): number {
-    const fields = this.#fields;
-    return countLeading(
-      this.count,
-      (index) => fields[index * FIELDS]! + fields[index * FIELDS + 2]! <= offset,
-    );
+  /** From the first piece that ends after the offset. Use it up before any `await`. */
+  *from(offset: number): Generator<Piece, undefined> {
+    const pieces = this.#pieces;
+    if (!pieces) return;
+    const ids = this.#list(pieces);
+    let index = countWhile(ids, (id) => pieces.get(id).offset + pieces.get(id).length <= offset);
+    for (; index < ids.length; index++) yield pieces.get(ids[index]!);
   }
 
   /** The last piece that starts at or before the record. */
   floor(sequenceNumber: number): Piece | undefined {
-    return this.at(
-      countLeading(this.count, (index) => this.#fields[index * FIELDS + 1]! <= sequenceNumber) - 1,
-    );
+    const pieces = this.#pieces;
+    if (!pieces) return undefined;
+    const ids = this.#list(pieces);
+    const id = ids[countWhile(ids, (id) => pieces.get(id).sequenceNumber <= sequenceNumber) - 1];
+    return id === undefined ? undefined : pieces.get(id);
   }
 
-  dropBefore(offset: number): void {
-    this.#fields.splice(0, this.indexAfter(offset) * FIELDS);
+  /** Frees the list, which the next read makes again. */
+  forget(): void {
+    this.#ids = undefined;
+  }
+
+  #list(pieces: PieceList): readonly number[] {
+    if (!this.#ids || (this.#ids[0] ?? 0) < pieces.firstId) this.#ids = [];
+    const ids = this.#ids;
+    const newer: number[] = [];
+    const oldestNew = Math.max(pieces.firstId, (ids.at(-1) ?? -1) + 1);
+    for (let id = this.#lastId; id >= oldestNew; id = pieces.previousOf(id)) newer.push(id);
+    for (const id of newer.reverse()) ids.push(id);
+    return ids;
   }
 }

@@ -80,7 +80,7 @@ export class TierWriter {
     }
     batch.logBytes += size;
     this.logBytes += size;
-    cache.shrinkTo(budget.cacheBytes);
+    cache.shrinkTo(budget.cacheBytes, state.pieces);
   }
 
   /** Sends the open batch as soon as no other is waiting, so that an outage does not pile up tiny ones. */
@@ -217,7 +217,7 @@ export class TierWriter {
   }
 
   #finishThrough(position: number): void {
-    const { cache, budget } = this.#options;
+    const { state, cache, budget } = this.#options;
     for (let batch = this.#waiting[0]; batch && batch.end <= position; batch = this.#waiting[0]) {
       this.#waiting.shift();
       for (const [stream, end] of batch.reached) {
@@ -230,7 +230,7 @@ export class TierWriter {
       this.#waitingOverheadBytes -= batch.overheadBytes;
       this.problem = undefined;
       cache.markTiered(batch);
-      cache.shrinkTo(budget.cacheBytes);
+      cache.shrinkTo(budget.cacheBytes, state.pieces);
       this.#activity.notify();
       this.onProgress(batch.end);
     }

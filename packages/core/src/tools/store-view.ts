@@ -110,7 +110,7 @@ export function withView<T>(
       });
       const streams = [...shards]
         .flatMap(([index, shard]) =>
-          [...shard.state.bySlot.values()]
+          [...shard.state.byName.values()]
             .filter(({ identity }) => !isStaging(identity.name))
             .map((state) => new ViewedStream(shard, state, index)),
         )
