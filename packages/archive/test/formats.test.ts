@@ -285,7 +285,7 @@ test("raw text with half of a surrogate pair is refused", async () => {
 
 describe("gzip", () => {
   test("is one member, however many runs it has", async () => {
-    const messages = clicks(20_000).map(({ page }) => page);
+    const messages = clicks(60_000).map(({ page }) => page);
     const file = await fileOf(messages, { format: rawFormat(), compression: "gzip" });
     expect(gunzipSync(file).toString()).toBe(messages.join(""));
     expect(inflateRawSync(file.subarray(10, -8)).toString()).toBe(messages.join(""));

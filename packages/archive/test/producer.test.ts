@@ -237,6 +237,21 @@ describe("limits", () => {
     }
   });
 
+  test("a busy partition's block survives being spilled half full", async () => {
+    const metrics = recordedMetrics();
+    const options = { format: rawFormat(), memoryBudgetBytes: "2MiB", blockSizeBytes: 70_000 };
+    const { producer, storage, send } = await started({ metrics, ...options });
+    const busy = range(400).map(() => randomBytes(1000));
+    await send(busy.slice(0, 150), { partitionKey: "busy" });
+    expect(metrics.value("spilled_bytes_total")).toBe(0);
+    for (const key of range(20)) await send([randomBytes(20_000)], { partitionKey: `${key}` });
+    expect(metrics.value("spilled_bytes_total")).toBeGreaterThan(0);
+    await send(busy.slice(150), { partitionKey: "busy" });
+    await producer.flush("a");
+    expect((await joined(storage, "clicks/busy/")).equals(Buffer.concat(busy))).toBe(true);
+    expect(metrics.value("memory_bytes archive")).toBe(0);
+  });
+
   test("send waits for slow uploads, of which only so many run at once", async () => {
     const wake = deferred();
     let [running, accepted] = [0, 0];
@@ -295,10 +310,12 @@ describe("limits", () => {
     const storage = intercepted(binding, (_, go) => go());
     const options = { format: rawFormat(), blockSizeBytes: 2, uploadConcurrency: 1 };
     const { producer, send } = await started({ storage, ...options });
-    await send(["aa", "bb", "cc", "dd"]);
+    const messages = "aa bb cc dd ee ff gg hh ii jj kk ll".split(" ");
+    await send(messages);
     await producer.stop();
-    expect(tries.map(({ text }) => text)).toEqual(["aa", "aa", "bb", "cc", "dd"]);
-    expect(tries.map(({ data }) => String(data))).toEqual(["aa", "aa", "bb", "dd", "dd"]);
+    expect(tries.map(({ text }) => text)).toEqual(["aa", ...messages]);
+    expect(tries.slice(0, 3).map(({ data }) => String(data))).toEqual(["aa", "aa", "bb"]);
+    expect(new Set(tries.map(({ data }) => data)).size).toBeLessThan(messages.length);
   });
 
   test("a sender that ignores back-pressure is refused, and keeps what was accepted", async () => {

@@ -3,7 +3,7 @@
 const SCRATCH_BYTES = 64 * 1024;
 const MAX_LONG_BYTES = 10;
 const MAX_CHARACTER_BYTES = 4;
-/** Up to here, a loop is faster than a call into the engine. */
+/** Below this, a length takes one byte, and a loop is faster than a call into the engine. */
 const SHORT_STRING = 64;
 /** Up to here, making a view costs as much as encoding a few fields. */
 const SHORT_RECORD = 4096;
@@ -29,12 +29,7 @@ export class AvroOutput {
 
   /** Any 32-bit integer. */
   int(value: number): void {
-    const buffer = this.#reserve(MAX_LONG_BYTES);
-    let position = this.length;
-    let rest = (value << 1) ^ (value >> 31);
-    for (; rest & ~0x7f; rest >>>= 7) buffer[position++] = rest | 0x80;
-    buffer[position++] = rest;
-    this.length = position;
+    this.#unsigned(this.#reserve(MAX_LONG_BYTES), this.length, (value << 1) ^ (value >> 31));
   }
 
   /** Any safe integer. Its zigzag form may not be one, so the sign joins the lowest six bits apart from the rest. */
@@ -44,10 +39,12 @@ export class AvroOutput {
     const buffer = this.#reserve(MAX_LONG_BYTES);
     let position = this.length;
     buffer[position++] = ((magnitude & 0x3f) << 1) | (value < 0 ? 0x81 : 0x80);
-    let rest = Math.floor(magnitude / 64);
-    for (; rest > 0x7f; rest = Math.floor(rest / 128)) buffer[position++] = rest | 0x80;
-    buffer[position++] = rest;
-    this.length = position;
+    // Floating-point steps cost several times as much as shifts, so one takes off all but 26 bits.
+    const middle = (magnitude >>> 6) & 0x1fffff;
+    buffer[position++] = middle | 0x80;
+    buffer[position++] = (middle >> 7) | 0x80;
+    buffer[position++] = (middle >> 14) | 0x80;
+    this.#unsigned(buffer, position, (magnitude / 2 ** 27) | 0);
   }
 
   /** Any 64-bit integer. */
@@ -83,28 +80,30 @@ export class AvroOutput {
 
   /** False for half of a surrogate pair, which UTF-8 cannot hold. */
   string(text: string): boolean {
-    const start = this.length;
-    return this.#ascii(text) || this.#utf8(text, start);
+    const isAscii = text.length < SHORT_STRING ? this.#shortAscii(text) : this.#longAscii(text);
+    return isAscii || this.#utf8(text);
   }
 
-  #utf8(text: string, start: number): boolean {
-    this.length = start;
+  #unsigned(buffer: Buffer, start: number, value: number): void {
+    let position = start;
+    let rest = value;
+    for (; rest & ~0x7f; rest >>>= 7) buffer[position++] = rest | 0x80;
+    buffer[position++] = rest;
+    this.length = position;
+  }
+
+  #utf8(text: string): boolean {
     const size = Buffer.byteLength(text);
     this.int(size);
     this.length += this.#reserve(size).write(text, this.length, size);
     return text.isWellFormed();
   }
 
-  /** Writes the text as if it were ASCII, which needs no measuring, and says whether it was. */
-  #ascii(text: string): boolean {
+  /** Writes the text as if it were ASCII, which needs no measuring, and keeps it if it was. */
+  #shortAscii(text: string): boolean {
     const { length } = text;
-    this.int(length);
-    // With room for one more character, text that is not ASCII is sure to come out longer.
-    const room = length + MAX_CHARACTER_BYTES;
-    const buffer = this.#reserve(room);
-    const start = this.length;
-    this.length += length;
-    if (length > SHORT_STRING) return buffer.write(text, start, room) === length;
+    const buffer = this.#reserve(SHORT_STRING);
+    const start = this.length + 1;
     let allBits = 0;
     let index = 0;
     for (const view = this.#view; index + 4 <= length; index += 4) {
@@ -120,7 +119,20 @@ export class AvroOutput {
       allBits |= code;
       buffer[start + index] = code;
     }
-    return allBits < 0x80;
+    if (allBits >= 0x80) return false;
+    buffer[start - 1] = length << 1;
+    this.length = start + length;
+    return true;
+  }
+
+  #longAscii(text: string): boolean {
+    const start = this.length;
+    this.int(text.length);
+    // With room for one more character, text that is not ASCII is sure to come out longer.
+    const room = text.length + MAX_CHARACTER_BYTES;
+    const isAscii = this.#reserve(room).write(text, this.length, room) === text.length;
+    this.length = isAscii ? this.length + text.length : start;
+    return isAscii;
   }
 
   #reserve(bytes: number): Buffer {

@@ -77,23 +77,43 @@ const SCALARS: Record<string, Write | undefined> = {
 /** A number goes to the branch that keeps it best, and a string is text before it is bytes. */
 const BRANCH_ORDER = ["int", "abstract:long", "double", "float", "enum", "string", "fixed", "bytes"];
 
+function checkRecord(value: unknown): void {
+  if (!isPlain(value)) mismatch("an object", value);
+}
+
 /**
- * Generated, as avsc's own writers are: the engine reads `record.id` and inlines its writer several times faster
- * than it runs a loop over the fields. Only names enter the code, as string literals.
+ * Generated, as avsc's own writers are: code that sees one kind of record reads `record.id` and inlines its writer
+ * several times faster than a loop over the fields. Only names enter the code, as string literals.
  */
-function fieldsWriter(names: string[], writers: Write[]): Write {
-  const steps = names.map((name, index) => {
+function recordWriter(names: string[], writers: Write[], ignoreUnknownFields: boolean): Write {
+  const known = new Set(names);
+  const checkKey = (record: Record<string, unknown>, key: string): void => {
+    if (!known.has(key) && Object.hasOwn(record, key) && record[key] !== undefined)
+      throw new Mismatch("is not in the schema");
+  };
+  // Most records have the schema's order, which saves looking their keys up.
+  const checkKeys = "let index = 0; for (key in record) if (key !== names[index++]) checkKey(record, key);";
+  const writeFields = names.map((name, index) => {
     const key = JSON.stringify(name);
     const guard = name in Object.prototype ? `!Object.hasOwn(record, ${key}) ? undefined : ` : "";
     return `key = ${key}; write${index}(${guard}record[${key}]);`;
   });
   // oxlint-disable-next-line typescript/no-implied-eval
   const bind = new Function(
-    "within",
+    "{ names, checkRecord, checkKey, within }",
     ...writers.map((_, index) => `write${index}`),
-    `return (record) => { let key; try { ${steps.join("\n")} } catch (error) { throw within(key, error); } };`,
+    `return (record) => {
+      if (record?.constructor !== Object || typeof record !== "object") checkRecord(record);
+      let key;
+      try {
+        ${ignoreUnknownFields ? "" : checkKeys}
+        ${writeFields.join("\n")}
+      } catch (error) {
+        throw within(key, error);
+      }
+    };`,
   );
-  return bind(within, ...writers) as Write;
+  return bind({ names, checkRecord, checkKey, within }, ...writers) as Write;
 }
 
 class Compiler {
@@ -207,25 +227,8 @@ class Compiler {
 
   #record({ fields }: avro.types.RecordType): Write {
     const names = fields.map(({ name }) => name);
-    const known = new Set(names);
-    const writeFields = fieldsWriter(
-      names,
-      fields.map((field) => this.#field(field)),
-    );
-    const checkKeys = (record: Record<string, unknown>): void => {
-      let index = 0;
-      for (const key in record) {
-        // Most records have the schema's order, which saves looking their keys up.
-        if (key === names[index++] || known.has(key)) continue;
-        if (Object.hasOwn(record, key) && record[key] !== undefined)
-          throw within(key, new Mismatch("is not in the schema"));
-      }
-    };
-    return (value) => {
-      if (!isPlain(value)) mismatch("an object", value);
-      if (!this.ignoreUnknownFields) checkKeys(value);
-      writeFields(value);
-    };
+    const writers = fields.map((field) => this.#field(field));
+    return recordWriter(names, writers, this.ignoreUnknownFields);
   }
 
   /** Takes a bare value, or Avro's JSON encoding of one: `{ "string": "a" }`. */

@@ -26,6 +26,8 @@ const STATES = {
   stopped: "has been stopped",
 };
 
+type State = keyof typeof STATES;
+
 const ACCEPTED = Promise.resolve();
 
 /**
@@ -38,7 +40,9 @@ export class BlobSystemProducer {
   readonly #context: Context;
   readonly #registered = new Set<string>();
   readonly #sources = new Map<string, Source>();
-  #state: keyof typeof STATES = "new";
+  /** Most calls are for the same source as the one before, which saves looking it up. */
+  #latest: Source | undefined;
+  #state: State = "new";
   #uploader: Uploader | undefined;
 
   constructor(options: ProducerOptions) {
@@ -124,21 +128,23 @@ export class BlobSystemProducer {
 
   #source(name: string, action: string): Source {
     this.#expect("started", action, "Do that between start() and stop().");
-    const source = this.#sources.get(name);
-    if (source) return source;
-    throw new TierlineError(
-      "UNKNOWN_SOURCE",
-      `Source ${JSON.stringify(name)} is not registered. Register it before start().`,
-    );
+    if (this.#latest?.name !== name) this.#latest = this.#sources.get(name);
+    if (this.#latest) return this.#latest;
+    throw unknownSource(name);
   }
 
-  #expect(state: keyof typeof STATES, action: string, advice: string): void {
-    if (this.#state === state) return;
-    throw new TierlineError(
-      "PRODUCER_STATE",
-      `Cannot ${action}: the producer ${STATES[this.#state]}. ${advice}`,
-    );
+  #expect(state: State, action: string, advice: string): void {
+    if (this.#state !== state) throw outOfTurn(this.#state, action, advice);
   }
+}
+
+function unknownSource(name: string): TierlineError {
+  const message = `Source ${JSON.stringify(name)} is not registered. Register it before start().`;
+  return new TierlineError("UNKNOWN_SOURCE", message);
+}
+
+function outOfTurn(state: State, action: string, advice: string): TierlineError {
+  return new TierlineError("PRODUCER_STATE", `Cannot ${action}: the producer ${STATES[state]}. ${advice}`);
 }
 
 function counted(source: Source, work: Promise<void>): Promise<void> {

@@ -14,10 +14,17 @@ const PARTITION_BYTES = 16 * 1024;
 
 /** The writer of one stream and partition key, until the next flush. */
 interface Partition {
+  stream: string;
+  key: string | undefined;
   folder: string;
   /** The latest, open or not. */
   blob: OpenBlob;
   cancelAging: () => void;
+}
+
+interface Loss {
+  cause: unknown;
+  blobs: BlobSummary[];
 }
 
 /** Everything that one source has sent and not yet had committed. */
@@ -25,10 +32,13 @@ export class Source {
   readonly counters: ArchiveCounters;
   readonly #backlog: Backlog;
   readonly #streams = new Map<string, Map<string | undefined, Partition>>();
+  /** Of the last record. Most go where the one before did, which saves looking them up. */
+  #latest: Partition | undefined;
   #partitionCount = 0;
   readonly #maxPartitions: number;
+  readonly #overrunBytes: number;
   readonly #uncommitted = new Set<OpenBlob>();
-  #loss: { cause: unknown; blobs: BlobSummary[] } | undefined;
+  #loss: Loss | undefined;
   #flushes = 0;
   readonly #flushed = new Notifier();
 
@@ -40,15 +50,18 @@ export class Source {
     this.counters = archiveCounters(uploader.context.metrics, uploader.settings.system, name);
     this.#backlog = uploader.newBacklog();
     this.#maxPartitions = Math.floor(uploader.settings.memoryBudgetBytes / PARTITION_BYTES);
+    this.#overrunBytes = Math.floor(uploader.settings.memoryBudgetBytes / 2);
   }
 
   /** Takes the record before it returns, so records keep the order of the calls. Gives what to wait for. */
   send(envelope: Envelope): Promise<void> | undefined {
     this.#checkNoLoss();
-    this.#checkNotOverrun();
+    if (this.#isOverrun) throw overrun();
     const { stream, partitionKey } = envelope;
     const key = typeof partitionKey === "string" && partitionKey !== "" ? partitionKey : undefined;
-    let partition = this.#streams.get(stream)?.get(key);
+    let partition = this.#latest;
+    if (!partition || partition.stream !== stream || partition.key !== key)
+      partition = this.#streams.get(stream)?.get(key);
     const writer = this.format.writerFor(envelope, partition?.blob.writer);
     const record = writer.encode(envelope.message);
     checkWriterOutput(record);
@@ -60,6 +73,7 @@ export class Source {
     ) {
       partition = this.#roll(stream, key, writer, partition);
     }
+    this.#latest = partition;
     const pause = partition.blob.append(record);
     if (partition.blob.isFull) close(partition);
     const mustWait = pause || this.#flushes > 0 || this.#backlog.isFull || this.uploader.buffers.isFull;
@@ -71,6 +85,7 @@ export class Source {
     for (const partitions of this.#streams.values())
       for (const partition of partitions.values()) close(partition);
     this.#streams.clear();
+    this.#latest = undefined;
     this.#partitionCount = 0;
     const blobs = [...this.#uncommitted];
     this.#flushes++;
@@ -138,7 +153,7 @@ export class Source {
     blob.committed.then(() => this.#uncommitted.delete(blob), ignore);
     if (last) close(last);
     else this.#partitionCount++;
-    const partition = { folder, blob, cancelAging };
+    const partition = { stream, key, folder, blob, cancelAging };
     this.#streams.set(stream, (this.#streams.get(stream) ?? new Map()).set(key, partition));
     return partition;
   }
@@ -153,6 +168,7 @@ export class Source {
   #makeRoomForPartition(): void {
     const limit = this.#maxPartitions;
     if (this.#partitionCount < limit) return;
+    this.#latest = undefined;
     for (const [stream, partitions] of this.#streams) {
       for (const [key, { blob }] of partitions) {
         if (!this.#uncommitted.has(blob) && partitions.delete(key)) this.#partitionCount--;
@@ -167,30 +183,33 @@ export class Source {
     );
   }
 
-  #checkNotOverrun(): void {
-    const { buffers, settings } = this.uploader;
-    if (
-      buffers.usedBytes <= settings.memoryBudgetBytes / 2 &&
-      this.#uncommitted.size <= 3 * this.#maxPartitions
-    )
-      return;
-    throw new TierlineError(
-      "PRODUCER_FULL",
-      "The memory budget is used up by sends that have not resolved. Await them, then send the record again.",
-      { retryable: true },
+  /** Only a caller that does not await its sends gets this far past the limits. */
+  get #isOverrun(): boolean {
+    return (
+      this.uploader.buffers.usedBytes > this.#overrunBytes || this.#uncommitted.size > 3 * this.#maxPartitions
     );
   }
 
   #checkNoLoss(): void {
-    if (!this.#loss) return;
-    const { cause, blobs } = this.#loss;
-    const records = blobs.reduce((sum, blob) => sum + blob.recordCount, 0);
-    throw new TierlineError(
-      "UPLOAD_FAILED",
-      `Source ${JSON.stringify(this.name)} could not store ${records} record(s) in ${blobs.length} blob(s): ${messageOf(cause).replace(/\.$/, "")}. Call acknowledgeLoss(), then send again everything since the last flush that succeeded.`,
-      { cause, details: { source: this.name, lost: [...blobs] } },
-    );
+    if (this.#loss) throw uploadFailed(this.name, this.#loss);
   }
+}
+
+function overrun(): TierlineError {
+  return new TierlineError(
+    "PRODUCER_FULL",
+    "The memory budget is used up by sends that have not resolved. Await them, then send the record again.",
+    { retryable: true },
+  );
+}
+
+function uploadFailed(source: string, { cause, blobs }: Loss): TierlineError {
+  const records = blobs.reduce((sum, blob) => sum + blob.recordCount, 0);
+  return new TierlineError(
+    "UPLOAD_FAILED",
+    `Source ${JSON.stringify(source)} could not store ${records} record(s) in ${blobs.length} blob(s): ${messageOf(cause).replace(/\.$/, "")}. Call acknowledgeLoss(), then send again everything since the last flush that succeeded.`,
+    { cause, details: { source, lost: [...blobs] } },
+  );
 }
 
 function close(partition: Partition): void {

@@ -8,7 +8,7 @@ export interface Spillable {
 
 export const PAGE_BYTES = 16 * 1024;
 /** Also the usual size of an Avro block. */
-export const RUN_BYTES = 64 * 1024;
+export const MAX_RUN_BYTES = 256 * 1024;
 const SPILL_CONCURRENCY = 4;
 
 /**
@@ -20,10 +20,13 @@ export class BufferBudget {
   readonly holders = new Set<Spillable>();
   readonly #spare = new Map<number, Buffer[]>();
   #spareBytes = 0;
+  /** There are never more than were in use at once. */
+  readonly #spareBlocks: Buffer[] = [];
   #spilling: Promise<void> | undefined;
 
   constructor(
-    readonly limitBytes: number,
+    private readonly limitBytes: number,
+    private readonly blockBytes: number,
     private readonly clock: Clock,
   ) {}
 
@@ -31,10 +34,16 @@ export class BufferBudget {
     return this.usedBytes > this.limitBytes;
   }
 
+  hasRoomFor(size: number): boolean {
+    return this.usedBytes + size <= this.limitBytes;
+  }
+
   take(size: number): Buffer {
     this.usedBytes += size;
+    if (size === this.blockBytes) return this.forRequest(size);
     const spare = this.#spare.get(size)?.pop();
     if (spare) this.#spareBytes -= size;
+    // The spares are of sizes that are no longer wanted.
     else if (this.usedBytes + this.#spareBytes > 1.5 * this.limitBytes) this.#dropSpares();
     return spare ?? Buffer.allocUnsafeSlow(size);
   }
@@ -42,12 +51,33 @@ export class BufferBudget {
   give(buffer: Buffer): void {
     const size = buffer.length;
     this.usedBytes -= size;
-    if (size > RUN_BYTES) return;
+    if (size === this.blockBytes) return this.recycle(buffer);
+    if (size > MAX_RUN_BYTES) return;
     this.#spareBytes += size;
     if (!this.#spare.get(size)?.push(buffer)) this.#spare.set(size, [buffer]);
   }
 
-  /** They are of sizes that are no longer wanted. */
+  /** The upload slots count a request's memory, so this budget does not. */
+  forRequest(size: number): Buffer {
+    return (size === this.blockBytes ? this.#spareBlocks.pop() : undefined) ?? Buffer.allocUnsafeSlow(size);
+  }
+
+  /** Makes a buffer that was taken into a request's. */
+  handOver(buffer: Buffer): Buffer {
+    this.usedBytes -= buffer.length;
+    return buffer;
+  }
+
+  /** A request's buffer, once the binding has released it. */
+  recycle(buffer: Buffer): void {
+    if (buffer.length === this.blockBytes) this.#spareBlocks.push(buffer);
+  }
+
+  close(): void {
+    this.#dropSpares();
+    this.#spareBlocks.length = 0;
+  }
+
   #dropSpares(): void {
     this.#spare.clear();
     this.#spareBytes = 0;

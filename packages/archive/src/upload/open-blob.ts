@@ -4,7 +4,7 @@ import { gzipped } from "../formats/gzip.js";
 import type { ArchiveCounters } from "../metrics.js";
 import type { BlobSummary } from "../options.js";
 import type { Backlog } from "./backlog.js";
-import { RUN_BYTES, type Spillable } from "./memory.js";
+import type { Spillable } from "./memory.js";
 import { Run } from "./run.js";
 import { Transfer } from "./transfer.js";
 import type { Uploader } from "./uploader.js";
@@ -32,10 +32,13 @@ export class OpenBlob implements Spillable {
   readonly #framing: BlobFraming;
   readonly #transfer: Transfer;
   readonly #outcome = deferred();
+  readonly #maxRecords: number;
+  readonly #maxRecordBytes: number;
+  readonly #capacityBytes: number;
   #state: "open" | "closing" | "committed" | "failed" = "open";
 
   #run: Run | undefined;
-  /** Has filled a run since it was last spilled. */
+  /** Has filled a run since it was last spilled, so the next starts at full size. */
   #isBusy = false;
   /** The open run and the sealed ones, until they are framed. */
   readonly #unframed = new Set<Run>();
@@ -52,8 +55,12 @@ export class OpenBlob implements Spillable {
     this.#counters = counters;
     this.#onFailure = options.onFailure;
     this.#turn = options.previous?.committed;
+    const { settings, plan } = uploader;
+    this.#maxRecords = settings.maxRecordsPerBlob ?? Infinity;
+    this.#maxRecordBytes = settings.maxBlobBytes ?? Infinity;
+    this.#capacityBytes = plan.blobCapacityBytes;
     const framing = writer.beginBlob?.() ?? {};
-    this.#framing = uploader.settings.compression === "gzip" ? gzipped(framing) : framing;
+    this.#framing = settings.compression === "gzip" ? gzipped(framing) : framing;
     this.#transfer = new Transfer({
       name,
       uploader,
@@ -83,37 +90,31 @@ export class OpenBlob implements Spillable {
 
   /** Has reached a limit, so that no record could follow. */
   get isFull(): boolean {
-    const { maxRecordsPerBlob = Infinity } = this.#uploader.settings;
-    return this.summary.recordCount >= maxRecordsPerBlob || !this.hasRoomFor(1);
+    return this.summary.recordCount >= this.#maxRecords || !this.hasRoomFor(1);
   }
 
   hasRoomFor(recordBytes: number): boolean {
-    const { settings, plan } = this.#uploader;
     const storedBytes = this.#transfer.size + this.#unframedBytes;
     return (
-      this.summary.recordBytes + recordBytes <= (settings.maxBlobBytes ?? Infinity) &&
-      storedBytes + recordBytes <= plan.blobCapacityBytes
+      this.summary.recordBytes + recordBytes <= this.#maxRecordBytes &&
+      storedBytes + recordBytes <= this.#capacityBytes
     );
   }
 
   /** Copies the record. Now and then gives a promise, which never rejects: wait for it before the next. */
   append(record: Uint8Array): Promise<void> | undefined {
+    const { length } = record;
+    const { runBytes } = this.#uploader;
     const earlierRuns = this.#framed;
-    if (this.#run && this.#run.length + record.length > RUN_BYTES) {
-      this.#isBusy = true;
-      this.#sealRun();
-    }
-    if (!this.#run) this.#unframed.add((this.#run = new Run(this.#uploader.buffers, this.#isBusy)));
-    this.#run.append(record);
-    this.#unframedBytes += record.length;
+    const run = this.#run && this.#run.length + length <= runBytes ? this.#run : this.#nextRun();
+    run.append(record);
+    this.#unframedBytes += length;
     this.summary.recordCount++;
-    this.summary.recordBytes += record.length;
+    this.summary.recordBytes += length;
     this.#counters.records.add(1);
-    this.#counters.recordBytes.add(record.length);
-    if (this.#run.length >= Math.min(RUN_BYTES, this.#uploader.plan.blockBytes)) this.#sealRun();
-    if (this.#framed === earlierRuns) return undefined;
-    // A sender that only ever met resolved promises would keep the uploads from their sockets.
-    return earlierRuns.then(() => nextTurn(this.#uploader.context.clock));
+    this.#counters.recordBytes.add(length);
+    if (run.length >= runBytes) this.#sealFullRun();
+    return this.#framed === earlierRuns ? undefined : this.#pauseAfter(earlierRuns);
   }
 
   /** Starts the commit. `committed` has the outcome. */
@@ -147,6 +148,25 @@ export class OpenBlob implements Spillable {
 
   get #isSettled(): boolean {
     return this.#state === "committed" || this.#state === "failed";
+  }
+
+  #nextRun(): Run {
+    const { buffers, runBytes } = this.#uploader;
+    if (this.#run) this.#sealFullRun();
+    this.#run = new Run(buffers, this.#isBusy ? runBytes : undefined);
+    this.#unframed.add(this.#run);
+    return this.#run;
+  }
+
+  /** A sender that only ever met resolved promises would keep the uploads from their sockets. */
+  async #pauseAfter(framed: Promise<void>): Promise<void> {
+    await framed;
+    await nextTurn(this.#uploader.context.clock);
+  }
+
+  #sealFullRun(): void {
+    this.#isBusy = true;
+    this.#sealRun();
   }
 
   #sealRun(): void {

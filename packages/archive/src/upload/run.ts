@@ -1,4 +1,4 @@
-import { type BufferBudget, RUN_BYTES } from "./memory.js";
+import { type BufferBudget, MAX_RUN_BYTES } from "./memory.js";
 
 const FIRST_CAPACITY = 1024;
 
@@ -8,12 +8,11 @@ export class Run {
   count = 0;
   #buffer: Buffer;
 
-  /** A quiet partition starts small, and a busy one at full size. */
   constructor(
     private readonly budget: BufferBudget,
-    isBusy: boolean,
+    capacity = FIRST_CAPACITY,
   ) {
-    this.#buffer = budget.take(isBusy ? RUN_BYTES : FIRST_CAPACITY);
+    this.#buffer = budget.take(capacity);
   }
 
   get heldBytes(): number {
@@ -26,12 +25,7 @@ export class Run {
 
   append(record: Uint8Array): void {
     const length = this.length + record.length;
-    if (length > this.#buffer.length) {
-      const grown = this.budget.take(length > RUN_BYTES ? length : 2 ** Math.ceil(Math.log2(length)));
-      grown.set(this.records);
-      this.release();
-      this.#buffer = grown;
-    }
+    if (length > this.#buffer.length) this.#grow(length);
     this.#buffer.set(record, this.length);
     this.length = length;
     this.count++;
@@ -39,5 +33,12 @@ export class Run {
 
   release(): void {
     this.budget.give(this.#buffer);
+  }
+
+  #grow(length: number): void {
+    const grown = this.budget.take(length > MAX_RUN_BYTES ? length : 2 ** Math.ceil(Math.log2(length)));
+    grown.set(this.records);
+    this.release();
+    this.#buffer = grown;
   }
 }

@@ -24,6 +24,8 @@ export class Transfer {
   /** Those that no request has taken yet, in order. */
   readonly #blocks = new Set<Block>();
   #filling: Block | undefined;
+  /** Its last block filled without spilling, so the next one is likely to. */
+  #isBusy = false;
   #upload: Promise<StagedUpload> | undefined;
   readonly #staged: Promise<void>[] = [];
 
@@ -50,14 +52,15 @@ export class Transfer {
     this.size += bytes.length;
     counters.storedBytes.add(bytes.length);
     for (let rest = bytes; rest.length > 0; ) {
-      const block = (this.#filling ??= new Block(uploader.buffers, uploader.spillFile));
+      const block = (this.#filling ??= this.#newBlock());
       const room = blockBytes - block.size;
-      this.#blocks.add(block);
       block.append(rest.subarray(0, room));
       rest = rest.subarray(room);
       if (block.size < blockBytes) return;
       this.#filling = undefined;
-      if (mode === "streamed") this.#stage(block);
+      if (mode !== "streamed") continue;
+      this.#isBusy = !block.hasSpilled;
+      this.#stage(block);
     }
   }
 
@@ -72,9 +75,10 @@ export class Transfer {
     if (mode === "single" || (this.#staged.length === 0 && this.size <= blockBytes)) {
       await turn;
       counters.commits.add(1);
-      return this.#send([...this.#blocks], (data, signal) => {
+      return this.#request(this.size, async (signal) => {
+        const data = await this.#joinBlocks(signal);
         counters.blockUploads.add(1);
-        return uploader.settings.storage.create(name, data, { attributes, signal });
+        await uploader.settings.storage.create(name, data, { attributes, signal });
       });
     }
     if (mode === "atClose") for (const block of this.#blocks) this.#stage(block, attributes);
@@ -100,6 +104,14 @@ export class Transfer {
     });
   }
 
+  #newBlock(): Block {
+    const { buffers, spillFile, plan } = this.#options.uploader;
+    const isWhole = this.#isBusy && buffers.hasRoomFor(plan.blockBytes);
+    const block = new Block(buffers, spillFile, isWhole ? plan.blockBytes : undefined);
+    this.#blocks.add(block);
+    return block;
+  }
+
   #begin(signal: AbortSignal, attributes?: CreateOptions["attributes"]): Promise<StagedUpload> {
     const { storage } = this.#options.uploader.settings;
     requireCapability(storage, "upload", "Uploading in blocks");
@@ -109,31 +121,32 @@ export class Transfer {
   #stage(block: Block, attributes?: CreateOptions["attributes"]): void {
     const { uploader, backlog, counters, onError } = this.#options;
     const index = this.#staged.length;
-    const staged = this.#send([block], async (data, signal) => {
+    const staged = this.#request(block.size, async (signal) => {
+      const data = await block.take();
+      this.#blocks.delete(block);
+      signal.throwIfAborted();
       const upload = await this.#begin(signal, attributes);
       signal.throwIfAborted();
       counters.blockUploads.add(1);
       const result = await upload.stage(index, data, { signal });
-      if (result === "released") uploader.recycle(data);
+      if (result === "released") uploader.buffers.recycle(data);
     });
     this.#staged.push(staged);
     staged.catch(onError);
     backlog.track(staged);
   }
 
-  #send(blocks: Block[], send: (data: Buffer, signal: AbortSignal) => Promise<void>): Promise<void> {
-    const size = blocks.reduce((sum, block) => sum + block.size, 0);
-    return this.#request(size, async (signal) => {
-      const data = this.#options.uploader.bufferFor(size);
-      let position = 0;
-      for (const block of blocks) {
-        await block.moveTo(data.subarray(position));
-        this.#blocks.delete(block);
-        position += block.size;
-      }
-      signal.throwIfAborted();
-      await send(data, signal);
-    });
+  async #joinBlocks(signal: AbortSignal): Promise<Buffer> {
+    const data = this.#options.uploader.buffers.forRequest(this.size);
+    let position = 0;
+    for (const block of this.#blocks) {
+      await block.moveTo(data.subarray(position));
+      this.#blocks.delete(block);
+      position += block.size;
+    }
+    // An abort empties the set, which leaves `data` unfilled.
+    signal.throwIfAborted();
+    return data;
   }
 
   #request(bytes: number, work: (signal: AbortSignal) => Promise<void>): Promise<void> {

@@ -2,12 +2,13 @@ import { type Context, TierlineError } from "@tierline/core";
 import { hasCapability, ignore, requireCapability, withDeadline } from "@tierline/core/toolkit";
 import type { BlobSettings } from "../options.js";
 import { Backlog } from "./backlog.js";
-import { BufferBudget, UploadSlots } from "./memory.js";
+import { BufferBudget, MAX_RUN_BYTES, UploadSlots } from "./memory.js";
 import { SpillFile } from "./spill-file.js";
 
 // The rest of the budget is for buffers that are done with, which the garbage collector frees only later.
 const IN_FLIGHT_SHARE = 1 / 4;
 const WAITING_SHARE = 1 / 8;
+const RUN_SHARE = 1 / 32;
 const MAX_SINGLE_REQUEST_BYTES = 1024 ** 3;
 const CLEANUP_TIMEOUT_MS = 10_000;
 
@@ -18,7 +19,7 @@ export interface UploadPlan {
   blockBytes: number;
   /** A blob rolls before it would be larger than this, as stored. */
   blobCapacityBytes: number;
-  inFlightBytes: number;
+  maxRecordBytes: number;
 }
 
 export function planUploads({
@@ -32,7 +33,7 @@ export function planUploads({
   const wantedBytes = Math.min(blockSizeBytes, inFlightBytes);
   if (!hasCapability(storage, "upload")) {
     const blobCapacityBytes = Math.min(inFlightBytes, MAX_SINGLE_REQUEST_BYTES);
-    return { mode: "single", blockBytes: wantedBytes, blobCapacityBytes, inFlightBytes };
+    return { mode: "single", blockBytes: wantedBytes, blobCapacityBytes, maxRecordBytes: blobCapacityBytes };
   }
   const { minBlockBytes, maxBlockBytes, maxBlocks, attributesAtCommit } = storage.capabilities.upload;
   if (minBlockBytes > inFlightBytes) {
@@ -42,21 +43,24 @@ export function planUploads({
     );
   }
   const blockBytes = Math.min(Math.max(wantedBytes, minBlockBytes), maxBlockBytes);
+  // The last block is kept for framing, whose size is not known when a record is accepted.
+  const blobCapacityBytes = blockBytes * Math.max(1, maxBlocks - 1);
   return {
     mode: metadata && !attributesAtCommit ? "atClose" : "streamed",
     blockBytes,
-    // The last block is kept for framing, whose size is not known when a record is accepted.
-    blobCapacityBytes: blockBytes * Math.max(1, maxBlocks - 1),
-    inFlightBytes,
+    blobCapacityBytes,
+    maxRecordBytes: Math.min(blobCapacityBytes, inFlightBytes),
   };
 }
 
-export function checkRecordSize({ blobCapacityBytes, inFlightBytes }: UploadPlan, record: Uint8Array): void {
-  const limit = Math.min(blobCapacityBytes, inFlightBytes);
-  if (record.length <= limit) return;
-  throw new TierlineError(
+export function checkRecordSize({ maxRecordBytes }: UploadPlan, record: Uint8Array): void {
+  if (record.length > maxRecordBytes) throw tooLarge(record.length, maxRecordBytes);
+}
+
+function tooLarge(size: number, limit: number): TierlineError {
+  return new TierlineError(
     "RECORD_TOO_LARGE",
-    `The record has ${record.length} bytes, and the most is ${limit}. Split it, or raise the memory budget.`,
+    `The record has ${size} bytes, and the most is ${limit}. Split it, or raise the memory budget.`,
   );
 }
 
@@ -64,8 +68,9 @@ export function checkRecordSize({ blobCapacityBytes, inFlightBytes }: UploadPlan
 export class Uploader {
   readonly buffers: BufferBudget;
   readonly slots: UploadSlots;
+  /** How many bytes of records are framed and compressed together. */
+  readonly runBytes: number;
   readonly #cleanups = new Backlog();
-  readonly #spareBlocks: Buffer[] = [];
   readonly #removeGauge: () => void;
 
   private constructor(
@@ -74,8 +79,17 @@ export class Uploader {
     readonly plan: UploadPlan,
     readonly spillFile: SpillFile,
   ) {
-    this.buffers = new BufferBudget(settings.memoryBudgetBytes * WAITING_SHARE, context.clock);
-    this.slots = new UploadSlots(settings.uploadConcurrency, plan.inFlightBytes);
+    this.buffers = new BufferBudget(
+      settings.memoryBudgetBytes * WAITING_SHARE,
+      plan.blockBytes,
+      context.clock,
+    );
+    this.slots = new UploadSlots(settings.uploadConcurrency, settings.memoryBudgetBytes * IN_FLIGHT_SHARE);
+    this.runBytes = Math.min(
+      MAX_RUN_BYTES,
+      plan.blockBytes,
+      Math.floor(settings.memoryBudgetBytes * RUN_SHARE),
+    );
     this.#removeGauge = context.metrics.gauge(
       {
         name: "tierline_archive_memory_bytes",
@@ -101,17 +115,6 @@ export class Uploader {
     return new Backlog(this.settings.uploadConcurrency + 1);
   }
 
-  /** Memory for one request. Each fresh block brings a full garbage collection nearer. */
-  bufferFor(size: number): Buffer {
-    const spare = size === this.plan.blockBytes ? this.#spareBlocks.pop() : undefined;
-    return spare ?? Buffer.allocUnsafeSlow(size);
-  }
-
-  /** Only for what the binding has released. There are never more spares than requests ran at once. */
-  recycle(buffer: Buffer): void {
-    if (buffer.length === this.plan.blockBytes) this.#spareBlocks.push(buffer);
-  }
-
   /** Nothing depends on the outcome, so a failure is only logged. */
   cleanUp(name: string, work: (signal: AbortSignal) => Promise<void>): void {
     const { clock, logger } = this.context;
@@ -130,7 +133,7 @@ export class Uploader {
       ignore,
     );
     this.#removeGauge();
-    this.#spareBlocks.length = 0;
+    this.buffers.close();
     await this.spillFile.close();
   }
 }
