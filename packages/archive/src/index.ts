@@ -5,5 +5,4 @@ export { ndjsonFormat, rawFormat } from "./formats/plain.js";
 export { type PutOptions, type PutResult, putNdjson } from "./load/put.js";
 export type { BlobOptions, BlobSummary } from "./options.js";
 export { BlobSystemProducer, type ProducerOptions } from "./producer/producer.js";
-export { archiveSection } from "./section.js";
 export { type ArchiveTopicOptions, archiveTopic } from "./topic/archive-topic.js";

@@ -1,6 +1,6 @@
 import { tmpdir } from "node:os";
 import type { ChunkStorage, Context } from "@tierline/core";
-import { choice, duration, integer, size } from "@tierline/core/toolkit";
+import { callback, choice, duration, integer, size } from "@tierline/core/toolkit";
 import { z } from "zod";
 
 /** Bytes, or text such as `64MiB`. */
@@ -63,10 +63,6 @@ export function having<T>(method: string, what: string) {
   return z.custom<T>(hasMethod, `must be ${what}`);
 }
 
-export function callback<T>() {
-  return z.custom<T>((value) => typeof value === "function", "must be a function").optional();
-}
-
 export const blobOptions = z.strictObject({
   storage: having<ChunkStorage>("create", "a chunk storage, such as openStorage() gives"),
   system: z.string().min(1).default("archive"),
@@ -82,8 +78,8 @@ export const blobOptions = z.strictObject({
   spillDirectory: z.string().min(1).default(tmpdir),
   flushTimeoutMs: duration.pipe(positive).prefault("3m"),
   closeTimeoutMs: duration.pipe(positive).prefault("5m"),
-  metadata: callback<NonNullable<BlobOptions["metadata"]>>(),
-  onCommit: callback<NonNullable<BlobOptions["onCommit"]>>(),
+  metadata: callback<NonNullable<BlobOptions["metadata"]>>().optional(),
+  onCommit: callback<NonNullable<BlobOptions["onCommit"]>>().optional(),
   clock: having<Context["clock"]>("setTimer", "a clock").optional(),
   random: having<Context["random"]>("bytes", "a source of randomness").optional(),
   logger: having<Context["logger"]>("warn", "a logger").optional(),

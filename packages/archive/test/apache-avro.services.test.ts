@@ -5,6 +5,7 @@ import { expect, test } from "vitest";
 import { runJava, SLF4J, temporaryDirectory } from "../../../test/support/index.js";
 import { parseJson } from "../src/formats/json.js";
 import { avroFormat } from "../src/index.js";
+import { emptyFile } from "../src/topic/rows.js";
 import { names, range, started } from "./helpers.js";
 
 const READER = fileURLToPath(new URL("ReadAvro.java", import.meta.url));
@@ -58,6 +59,11 @@ test("Apache Avro's Java reader gives back the same records for every codec, wit
       paths.push(...(await names(storage, `${codec}-${compression}/`)).map((name) => join(root, name)));
       expected.push({ codec, records });
     }
+  }
+  for (const name of ["empty.avro", "empty.avro.gz"]) {
+    await storage.create(name, emptyFile(name, { schema }));
+    paths.push(join(root, name));
+    expected.push({ codec: "null", records: [] });
   }
   const output = await runJava(READER, ARTIFACTS, paths);
   expect(output.trim().split("\n").map(parseJson)).toEqual(expected);

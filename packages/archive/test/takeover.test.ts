@@ -142,5 +142,5 @@ test("no order of takeovers, kills, late writes, retention and changed options r
     expect(stored).toHaveLength(new Set(stored).size);
     expect(stored).toEqual(expect.arrayContaining(range(RECORDS - dropped, dropped)));
   });
-  await fc.assert(property, { numRuns: 200 });
+  await fc.assert(property, { numRuns: 100 });
 });

@@ -1,3 +1,5 @@
+import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
 import { deferred, silentLogger } from "@tierline/core/toolkit";
 import { expect, test, vi } from "vitest";
 import { blobs, click, names, range, UNTIL } from "./helpers.js";
@@ -44,7 +46,7 @@ test.each([
 ])("without a checkpoint it resumes after the newest file, written with %j", async (options) => {
   const { append, start, committed, archived } = await setUp();
   await append(values(3000));
-  const first = await start({ group: "first", maxRecordsPerBlob: 2000, ...options });
+  const first = await start({ group: "first", maxRecordsPerBlob: 2000, blockSizeBytes: 30_000, ...options });
   await committed(3000, "first");
   await first.stop();
   await append(values(2, 3000));
@@ -114,11 +116,13 @@ test("it archives only what the binding holds, and stop finishes the open file",
 test("a record that does not fit stops the run just before it, unless it is to be skipped", async () => {
   const { append, start, committed, archived } = await setUp();
   await append([...values(2), { value: '{"id":2}' }, ...values(1, 3), { value: "{" }]);
-  const strict = await start({ schema: click });
+  const onError = vi.fn();
+  const strict = await start({ schema: click, onError });
   await expect(strict.done).rejects.toMatchObject({
     code: "INVALID_RECORD",
     message: expect.stringContaining('Record 2 of partition 0: Field "value.page"'),
   });
+  expect(onError).not.toHaveBeenCalled();
   await committed(2);
   await start({ schema: click, skipInvalid: true });
   await committed(5);
@@ -191,6 +195,36 @@ test("it warns when its group has archived the first records somewhere else", as
   await start({ logger, prefix: "elsewhere" });
   const warning = [{ topic: "clicks", partition: 0, from: "3" }, expect.stringContaining("group of its own")];
   await vi.waitFor(() => expect(logger.warn).toHaveBeenCalledWith(...warning), UNTIL);
+});
+
+test("an open file does not keep the batches that it was written from", async () => {
+  setFlagsFromString("--expose-gc");
+  const collectGarbage = runInNewContext("gc");
+  const { topic, append, start } = await setUp();
+  const seen = [];
+  async function* watched(batches) {
+    for await (const batch of batches) {
+      seen.push(new WeakRef(batch));
+      yield batch;
+    }
+  }
+  const subscribe = topic.subscribe.bind(topic);
+  vi.spyOn(topic, "subscribe").mockImplementation((options) =>
+    subscribe({
+      ...options,
+      consume: (assignment) =>
+        options.consume({ ...assignment, batches: () => watched(assignment.batches()) }),
+    }),
+  );
+  await start({ maxBlobAgeMs: "1h" });
+  for (const index of range(4)) {
+    await append(values(1, index));
+    await vi.waitFor(() => expect(seen).toHaveLength(index + 1), UNTIL);
+  }
+  await vi.waitFor(() => {
+    collectGarbage();
+    expect(seen[1].deref()).toBeUndefined();
+  }, UNTIL);
 });
 
 test("a topic named like one of the store's folders needs a prefix", async () => {

@@ -1,7 +1,7 @@
 import { TierlineError } from "@tierline/core";
-import { messageOf } from "@tierline/core/toolkit";
+import { asBuffer, messageOf } from "@tierline/core/toolkit";
 import avro from "avsc";
-import { asBuffer, parseJson, stringifyJson } from "./json.js";
+import { parseJson, stringifyJson } from "./json.js";
 
 export interface AvroSchema {
   /** For the file's header. avsc would print it without its logical types and other properties. */

@@ -1,5 +1,6 @@
 import { isUtf8 } from "node:buffer";
 import { randomUUID } from "node:crypto";
+import { asBuffer } from "@tierline/core/toolkit";
 import { invalidRecord, tooDeep } from "./refusal.js";
 
 // JSON.parse and JSON.stringify know no bigint, so a wide integer passes through them as a marked string.
@@ -43,10 +44,6 @@ export function stringifyJson(value: unknown): string {
   });
   if (text === undefined) throw invalidRecord("has no JSON form. Give an object or another JSON value");
   return hasBigint ? text.replace(MARKED, "$1") : text;
-}
-
-export function asBuffer(bytes: Uint8Array): Buffer {
-  return Buffer.isBuffer(bytes) ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
 }
 
 /** One JSON value in UTF-8, with its text on a single line; else INVALID_RECORD. */

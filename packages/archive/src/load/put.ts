@@ -1,5 +1,5 @@
 import { TierlineError } from "@tierline/core";
-import { codeOf, ignore, invalidArgument, messageOf, parseOptions } from "@tierline/core/toolkit";
+import { callback, codeOf, ignore, invalidArgument, messageOf, parseOptions } from "@tierline/core/toolkit";
 import { z } from "zod";
 import { chosenFormat, type FileFormatOptions, fileFormatOptions } from "../file-format.js";
 import { AvroWriter } from "../formats/avro.js";
@@ -8,7 +8,7 @@ import { readJson } from "../formats/json.js";
 import { fixedFormat } from "../formats/plain.js";
 import { isRefusal, locate } from "../formats/refusal.js";
 import { partitionFolder } from "../names.js";
-import { type BlobOptions, type BlobSummary, blobOptions, callback } from "../options.js";
+import { type BlobOptions, type BlobSummary, blobOptions } from "../options.js";
 import { BlobSystemProducer } from "../producer/producer.js";
 import { checkRecordSize, planUploads } from "../upload/uploader.js";
 import { type Rereadable, unreadable, withRereadable } from "./input.js";
@@ -32,7 +32,7 @@ const putOptions = blobOptions.extend({
   ...fileFormatOptions,
   stream: z.string().min(1),
   partitionKey: z.string().min(1).optional(),
-  onSkip: callback<NonNullable<PutOptions["onSkip"]>>(),
+  onSkip: callback<NonNullable<PutOptions["onSkip"]>>().optional(),
   signal: z.instanceof(AbortSignal).optional(),
 });
 

@@ -1,5 +1,7 @@
+import { once } from "node:events";
 import type { ExternalCheckpoints, Subscription, Topic } from "@tierline/core";
 import {
+  callback,
   createContext,
   deferred,
   duration,
@@ -11,9 +13,9 @@ import {
 import { z } from "zod";
 import { chosenFormat, fileFormatOptions } from "../file-format.js";
 import { isRefusal } from "../formats/refusal.js";
-import { partitionFolder } from "../names.js";
-import { type BlobOptions, blobOptions, callback } from "../options.js";
+import { type BlobOptions, blobOptions } from "../options.js";
 import { Uploader } from "../upload/uploader.js";
+import { topicFolders } from "./files.js";
 import type { Job } from "./job.js";
 import { PartitionArchiver } from "./partition-archiver.js";
 import { emptyFile, type RowOptions, rowWriter } from "./rows.js";
@@ -38,7 +40,7 @@ const archiveTopicOptions = blobOptions.extend({
   group: z.string().default("archive"),
   checkpoints: z.custom<ExternalCheckpoints>().optional(),
   leaseMs: duration.optional(),
-  onError: callback<NonNullable<ArchiveTopicOptions["onError"]>>(),
+  onError: callback<NonNullable<ArchiveTopicOptions["onError"]>>().optional(),
 });
 
 /**
@@ -48,7 +50,7 @@ const archiveTopicOptions = blobOptions.extend({
 export async function archiveTopic(topic: Topic, options: ArchiveTopicOptions): Promise<Subscription> {
   const parsed = parseOptions(archiveTopicOptions, options, "archive options");
   const { group, checkpoints, leaseMs, onError, skipInvalid, maxBlobAgeMs = DEFAULT_BLOB_AGE_MS } = parsed;
-  partitionFolder(parsed, topic.name, String(topic.partitionCount));
+  topicFolders(parsed.prefix, topic.name, topic.partitionCount - 1);
   const writer = rowWriter(parsed);
   const settings = { ...parsed, maxBlobBytes: parsed.maxBlobBytes ?? DEFAULT_BLOB_BYTES };
   const { clock, random, logger, metrics } = topic.context;
@@ -81,9 +83,11 @@ export async function archiveTopic(topic: Topic, options: ArchiveTopicOptions): 
       tieredOnly: true,
       drainTimeoutMs: settings.closeTimeoutMs,
       consume: (assignment) =>
-        new PartitionArchiver(job, assignment).run().catch((error: unknown) => {
+        new PartitionArchiver(job, assignment).run().catch(async (error: unknown) => {
           if (!isRefusal(error) && !hasCode(error, "ARCHIVE_DAMAGED", "FORMAT_TOO_NEW")) throw error;
           stuck.reject(error);
+          // Returning any sooner would count as a failure, and be tried again.
+          if (!assignment.revoked.aborted) await once(assignment.revoked, "abort");
         }),
     })
     .catch(async (error: unknown) => {

@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { type ChunkStorage, type TopicRecord, TierlineError } from "@tierline/core";
 import { chunkExists, hasCode, StoredFormat } from "@tierline/core/toolkit";
 import { z } from "zod";
-import { checkedPrefix, fileExtension, hourFolder, partitionFolder } from "../names.js";
+import { checkedPrefix, fileExtension, hourFolder, type Layout, partitionFolder } from "../names.js";
 import type { Job } from "./job.js";
 import { lastRowIn } from "./last-row.js";
 
@@ -18,6 +18,16 @@ function damagedClaim(name: string): TierlineError {
 const claimFormat = new StoredFormat("archive-claim", z.object({ file: z.string() }), damagedClaim);
 
 const padded = (sequenceNumber: bigint): string => String(sequenceNumber).padStart(20, "0");
+
+/** Earlier files may have either layout. Raises INVALID_ARGUMENT if the names would not do. */
+export function topicFolders(prefix: string, topic: string, partition: number) {
+  const folder = (layout: Layout, under = prefix): string =>
+    partitionFolder({ prefix: under, layout }, topic, String(partition));
+  return {
+    files: { time: folder("time"), hive: folder("hive") },
+    claims: folder("time", checkedPrefix(prefix) + CLAIMS_FOLDER),
+  };
+}
 
 /**
  * One partition's files, as a chain in which no file can have two successors.
@@ -37,23 +47,18 @@ export class PartitionFiles {
   /** Keeps the files of a topic apart from those of an earlier one of the same name, whose numbers it reuses. */
   readonly #topicTag: string;
   readonly #fileName: RegExp;
-  /** Earlier files may have any layout. */
-  readonly #folders: { time: string; hive: string };
-  readonly #claimsFolder: string;
+  readonly #folders: ReturnType<typeof topicFolders>;
 
   constructor(
     private readonly job: Job,
     private readonly partition: number,
   ) {
     const { storage, prefix } = job.uploader.settings;
-    const folder = (layout: "time" | "hive", prefix: string): string =>
-      partitionFolder({ prefix, layout }, job.topic.name, String(partition));
     this.#storage = storage;
     this.#prefix = checkedPrefix(prefix);
     this.#topicTag = createHash("sha256").update(job.topic.id).digest("hex").slice(0, 8);
     this.#fileName = new RegExp(`/(\\d{20})-${this.#topicTag}(?:-\\d+)?\\.(?:avro|ndjson)(?:\\.gz)?$`);
-    this.#folders = { time: folder("time", prefix), hive: folder("hive", prefix) };
-    this.#claimsFolder = folder("time", this.#prefix + CLAIMS_FOLDER);
+    this.#folders = topicFolders(prefix, job.topic.name, partition);
   }
 
   /** One past the last record in any file; else 0. */
@@ -84,16 +89,16 @@ export class PartitionFiles {
     const { layout, compression } = this.job.uploader.settings;
     const stem = `${padded(first.offset)}-${this.#topicTag}${round > 0 ? `-${round}` : ""}`;
     const extension = fileExtension(this.job.format, compression);
-    return this.#folders[layout] + hourFolder(layout, first.timestamp) + stem + extension;
+    return this.#folders.files[layout] + hourFolder(layout, first.timestamp) + stem + extension;
   }
 
   /** Gives the name that was claimed first. */
   async #claim(end: bigint, round: number, wanted: string, signal: AbortSignal): Promise<string> {
-    const name = `${this.#claimsFolder}${padded(end)}-${this.#topicTag}-${round}`;
+    const name = `${this.#folders.claims}${padded(end)}-${this.#topicTag}-${round}`;
     const claim = claimFormat.encode({ file: wanted.slice(this.#prefix.length) });
     if (await this.#createIfAbsent(name, Buffer.from(claim), signal)) return wanted;
     const claimed = this.#prefix + claimFormat.decode(await this.#storage.read(name, { signal }), name).file;
-    const isInFolder = Object.values(this.#folders).some((folder) => claimed.startsWith(folder));
+    const isInFolder = Object.values(this.#folders.files).some((folder) => claimed.startsWith(folder));
     if (isInFolder && this.#fileName.test(claimed)) return claimed;
     throw damagedClaim(name);
   }
@@ -118,7 +123,7 @@ export class PartitionFiles {
 
   async #newest(except: Set<string>, signal: AbortSignal): Promise<string | undefined> {
     let newest = { name: undefined as string | undefined, first: -1n };
-    for (const folder of Object.values(this.#folders)) {
+    for (const folder of Object.values(this.#folders.files)) {
       for await (const { name } of this.#storage.list(folder, { signal })) {
         const first = this.#firstIn(name);
         if (first > newest.first && !except.has(name)) newest = { name, first };

@@ -1,10 +1,11 @@
 import { isUtf8 } from "node:buffer";
 import { gzipSync } from "node:zlib";
 import type { TopicRecord } from "@tierline/core";
+import { asBuffer } from "@tierline/core/toolkit";
 import { chosenFormat, type FileFormatOptions } from "../file-format.js";
 import { AvroWriter } from "../formats/avro.js";
 import type { RecordWriter } from "../formats/contract.js";
-import { asBuffer, parseJson, readJson } from "../formats/json.js";
+import { parseJson, readJson } from "../formats/json.js";
 import { formatOfName } from "../names.js";
 
 export interface RowOptions extends FileFormatOptions {

@@ -1,10 +1,38 @@
 import { readFile } from "node:fs/promises";
-import { archiveSection, archiveTopic, putNdjson } from "@tierline/archive";
+import { archiveTopic, putNdjson } from "@tierline/archive";
 import { type ChunkStorage, openStorage, openStore, type StoreOptions, TierlineError } from "@tierline/core";
-import { deferred, messageOf } from "@tierline/core/toolkit";
+import { choice, deferred, duration, flag, integer, messageOf, size } from "@tierline/core/toolkit";
+import { z } from "zod";
 import type { Cli } from "../cli.js";
 import { defineCommand } from "../command.js";
 import { count, printable, toJson } from "../format.js";
+
+const positive = z.number().min(1);
+const path = z.string().min(1);
+
+/** The defaults are the library's. */
+const archiveSection = z
+  .strictObject({
+    format: choice(["avro", "ndjson"]),
+    schema: path,
+    codec: choice(["null", "deflate", "snappy"]),
+    compression: choice(["none", "gzip"]),
+    ignoreUnknownFields: flag,
+    skipInvalid: flag,
+    to: path,
+    prefix: z.string(),
+    layout: choice(["time", "hive"]),
+    maxRecords: integer.pipe(positive),
+    maxBytes: size.pipe(positive),
+    maxAge: duration.pipe(positive),
+    uploadConcurrency: integer.pipe(positive),
+    memoryBudget: size.pipe(z.number().min(2 ** 20)),
+    spillDirectory: path,
+    group: z.string(),
+    jsonValues: flag,
+    leaseMs: duration,
+  })
+  .partial();
 
 const text = (describe: string) => ({ type: "string", requiresArg: true, describe }) as const;
 
@@ -63,6 +91,7 @@ function printBlob(cli: Cli, blob: { name: string }): void {
 
 export const put = defineCommand({
   arguments: ["file"],
+  withoutServer: true,
   flags: {
     stream: { ...text("The folder to load into"), demandOption: true },
     partition: text("A partition key, for a folder inside that one"),
@@ -90,6 +119,7 @@ export const put = defineCommand({
 
 export const run = defineCommand({
   arguments: ["topic"],
+  withoutServer: true,
   flags: {
     group: text("Archivers of one group share the partitions [archive]"),
     "max-age": text("How long a file stays open, such as 30s [5m]"),
