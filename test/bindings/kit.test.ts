@@ -125,6 +125,19 @@ describe("the kit fails a binding that", () => {
       }),
       /^upload: .*other bytes than were written/,
     ],
+    [
+      "caches what it claims not to keep",
+      (sound) => {
+        const cache = new Map();
+        return {
+          create: (name, data, options) =>
+            sound.create(name, data, options).then(() => void cache.set(name, data)),
+          read: async (name, options) =>
+            (options.length ? undefined : cache.get(name)) ?? sound.read(name, options),
+        };
+      },
+      /^keepsNoBuffers.*changed the chunk/,
+    ],
     ["claims an upload that it lacks", () => ({ beginUpload: undefined }), /^capabilities match/],
   ])("%s", async (_, change, expected) => {
     expect(await failures(altered(change))).toContainEqual(expect.stringMatching(expected));

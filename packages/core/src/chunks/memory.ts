@@ -21,6 +21,7 @@ interface Chunk {
 export class MemoryChunkStorage implements ChunkStorage {
   readonly capabilities: Capabilities = {
     attributes: true,
+    keepsNoBuffers: true,
     upload: { minBlockBytes: 1, maxBlockBytes: 2 ** 30, maxBlocks: 50_000, attributesAtCommit: true },
   };
   readonly #chunks = new Map<string, Chunk>();

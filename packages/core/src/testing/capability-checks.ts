@@ -97,6 +97,21 @@ export const capabilityChecks: Check[] = [
     },
   },
   {
+    name: "keepsNoBuffers: the caller may write over what it gave and what it got",
+    appliesTo: (storage) => storage.capabilities?.keepsNoBuffers === true,
+    async run(scratch) {
+      const data = randomBytes(100_000);
+      const lent = Buffer.from(data);
+      await scratch.create("chunk", lent);
+      lent.fill(0);
+      for (const range of [{}, { offset: 1, length: 1000 }]) {
+        (await scratch.read("chunk", range)).fill(0);
+        assert((await scratch.read("chunk", range)).some(Boolean), "writing over a buffer changed the chunk");
+      }
+      await scratch.expectBytes("chunk", data);
+    },
+  },
+  {
     name: "attributes: stat gives what create stored",
     appliesTo: hasAttributes,
     async run(scratch) {

@@ -203,3 +203,50 @@ test("AsyncStorage orders a segment's calls, and one that times out in the queue
   hang.resolve();
   expect(await contentOf(storage, "a")).toBe("abc");
 });
+
+test("calls that are ready together share a commit, and a refused one spoils no other", async () => {
+  const chunks = intercept(new MemoryChunkStorage());
+  const storage = await RollingStorage.open(chunks);
+  await storage.create("a");
+  const slowest = deferred();
+  chunks.onCreate = (name, proceed, data) =>
+    name.includes("/data/") && Buffer.from(data).includes("first")
+      ? slowest.promise.then(proceed)
+      : proceed();
+  const write = (offset, text) => ({ type: "write", name: "a", offset, data: [bytes(text)] });
+  const before = (await chunkNames(chunks, "/log/")).length;
+  const results = Promise.allSettled([
+    storage.apply([write(0, "first")]),
+    storage.apply([write(5, "-2")]),
+    storage.apply([write(7, "-no"), write(99, "-no")]),
+    storage.apply([write(7, "-3")]),
+    storage.apply([write(9, "-4")]),
+  ]);
+  await expect.poll(() => chunkNames(chunks)).toHaveLength(4);
+  slowest.resolve();
+  expect((await results).map((result) => result.reason?.code)).toEqual([
+    undefined,
+    undefined,
+    "BAD_OFFSET",
+    undefined,
+    undefined,
+  ]);
+  expect(await contentOf(storage, "a")).toBe("first-2-3-4");
+  expect(await chunkNames(chunks, "/log/")).toHaveLength(before + 2);
+  expect(await chunkNames(chunks)).toHaveLength(4);
+});
+
+test("no more chunks are written at once than `concurrency`, however many calls there are", async () => {
+  const chunks = intercept(new MemoryChunkStorage());
+  const storage = await RollingStorage.open(chunks, { concurrency: 2, policy: { maxLength: 4 } });
+  const handles = await Promise.all(["a", "b", "c"].map((name) => storage.create(name)));
+  let [running, most] = [0, 0];
+  chunks.onCreate = async (name, proceed) => {
+    if (!name.includes("/data/")) return proceed();
+    most = Math.max(most, ++running);
+    await new Promise(setImmediate).then(proceed);
+    running--;
+  };
+  await Promise.all(handles.map((handle) => storage.write(handle, 0, bytes("0123456789"))));
+  expect(most).toBe(2);
+});

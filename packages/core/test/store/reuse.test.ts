@@ -1,0 +1,74 @@
+import { randomBytes } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import { MemoryChunkStorage, openStore } from "@tierline/core";
+import { expect, test } from "vitest";
+import { temporaryDirectory } from "../../../../test/support/index.js";
+import { intercept, on } from "../segments/support.js";
+
+const NOISE = randomBytes(400_000);
+/** Around the sizes at which a record is copied by words, shares a slab, or has a buffer of its own. */
+const SIZES = [3, 101, 250, 5000, 60_000, 70_000, 300_000];
+
+function valueOf(stream, number) {
+  const start = (number * 31 + stream * 7919) % 100_000;
+  return NOISE.subarray(start, start + SIZES[(number + stream) % SIZES.length]);
+}
+
+/** It holds on to every record, so that one which is written over later is noticed. */
+async function readAndCheck(stream, index, count) {
+  const records = [];
+  for await (const record of stream.read({ follow: true, to: count })) {
+    if (records.push(record) % 20 === 0) await sleep(1);
+  }
+  const isRight = ({ value }, number) => valueOf(index, number).equals(value);
+  expect([records.length, records.filter(isRight).length]).toEqual([count, count]);
+}
+
+/** A binding that stores the very buffers that it is given, and lends them out. */
+function sharing() {
+  const chunks = intercept(new MemoryChunkStorage());
+  const kept = new Map();
+  const { create, read } = chunks;
+  chunks.create = (name, data) => create(name, data).then(() => void kept.set(name, data));
+  chunks.read = async (name, { offset = 0, length = Infinity } = {}) =>
+    read(name, { length: 1 }).then(() => kept.get(name).subarray(offset, offset + length));
+  return chunks;
+}
+
+function copying() {
+  return Object.assign(intercept(new MemoryChunkStorage()), { capabilities: { keepsNoBuffers: true } });
+}
+
+test.each([
+  ["local", copying],
+  ["local", sharing],
+  ["remote", copying],
+])("memory that is used again changes no record: %s, %o", async (durability, makeChunks) => {
+  const chunks = makeChunks();
+  // Tiering falls behind now and then, so that groups leave the cache both before and after it.
+  chunks.onCreate = async (name, proceed) => {
+    if (name.includes("/data/") && chunks.creates.length % 7 === 0) await sleep(30);
+    await proceed();
+  };
+  const options = { ...on(chunks), dataDir: temporaryDirectory(), durability, commitIntervalMs: 1 };
+  const count = 150;
+  const store = await openStore({ ...options, memoryBudgetBytes: "4MiB", flushIntervalMs: 5 });
+  await Promise.all(
+    [0, 1, 2, 3].map(async (index) => {
+      const stream = await store.createStream(`s${index}`);
+      const reading = readAndCheck(stream, index, count);
+      for (let number = 0; number < count; number++) {
+        await stream.append(valueOf(index, number));
+        // The oldest groups that are still cached share their memory with ones that have left.
+        if (number % 10 === index) await readAndCheck(stream, index, number);
+      }
+      await reading;
+    }),
+  );
+  await store.close();
+
+  const reopened = await openStore(options);
+  for (const index of [0, 1, 2, 3, 0])
+    await readAndCheck(await reopened.openStream(`s${index}`), index, count);
+  await reopened.close();
+});
