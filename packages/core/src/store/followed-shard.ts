@@ -10,7 +10,7 @@ import { Batch } from "./batch.js";
 import type { Budget } from "./budget.js";
 import { NEW_SHARD, readShardRecord, type ShardRecord } from "./segment-format.js";
 import { describeProblem, type Shard, type ShardStatus } from "./shard.js";
-import { openSegments, remoteLogFiles, type ShardSite } from "./shard-site.js";
+import { remoteLogFiles, type ShardSite, viewSegments } from "./shard-site.js";
 import { ShardState } from "./shard-state.js";
 import { TailCache } from "./tail-cache.js";
 
@@ -44,7 +44,7 @@ export class FollowedShard implements Shard {
   }
 
   static async open(site: ShardSite): Promise<FollowedShard> {
-    const shard = new FollowedShard(site, await openSegments(site, true));
+    const shard = new FollowedShard(site, (await viewSegments(site)).segments);
     await shard.catchUp();
     const schedule = { intervalMs: shard.settings.pollIntervalMs, what: "Following the store" };
     shard.#stopPolling = runPeriodically(shard.context, schedule, () => shard.catchUp());

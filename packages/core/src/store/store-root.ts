@@ -26,6 +26,11 @@ export function shardPrefix(shard: number): string {
   return `${SHARDS_PREFIX}${String(shard).padStart(4, "0")}/`;
 }
 
+/** Made at a shard's first opening. It lies outside the shard's folder, so that the loss of that is noticed. */
+export function openedMarker(shard: number): string {
+  return `${STORE_PREFIX}opened/${String(shard).padStart(4, "0")}`;
+}
+
 export async function readRoot(chunks: ChunkStorage): Promise<StoreRoot | undefined> {
   const bytes = await readIfPresent(chunks, ROOT_NAME);
   if (!bytes) return undefined;

@@ -8,11 +8,13 @@ import { LocalLog } from "../log/local-log.js";
 import { hasFrames, type LogPlace, replayLocalLog } from "../log/local-recovery.js";
 import { closeRemoteLog, RemoteLog, remoteLogMachine, takeRemoteLog } from "../log/remote-log.js";
 import type { FencedLog } from "../metadata/fenced-log.js";
+import { createIfAbsent } from "../metadata/log-files.js";
 import { closedError } from "../metadata/metadata-table.js";
 import { OwnedShard } from "./owned-shard.js";
-import { type LogSession, readShardRecord, recordSession } from "./segment-format.js";
-import { openSegments, remoteLogFiles, type ShardSite } from "./shard-site.js";
+import { type LogSession, recordSession } from "./segment-format.js";
+import { openSegments, remoteLogFiles, type ShardSite, viewSegments } from "./shard-site.js";
 import { ShardState } from "./shard-state.js";
+import { openedMarker } from "./store-root.js";
 import { TailCache } from "./tail-cache.js";
 import { TierWriter, type TierWriterOptions } from "./tier-writer.js";
 
@@ -26,9 +28,9 @@ export type DirectorySource = (() => Promise<DataDirectory>) | undefined;
 export async function takeShard(site: ShardSite, directory: DirectorySource): Promise<OwnedShard> {
   const { settings, context } = site.storage;
   // Looked at first without fencing, so that a refusal leaves a live owner alone.
-  const preview = await openSegments(site, true);
-  const previewed = await readShardRecord(preview).finally(() => preview.close());
-  await findLocalLog(site, directory, previewed.session);
+  const preview = await viewSegments(site);
+  await preview.segments.close();
+  await findLocalLog(site, directory, preview.record.session);
 
   const segments = await openSegments(site, false);
   let tierWriter: TierWriter | undefined;
@@ -48,6 +50,8 @@ export async function takeShard(site: ShardSite, directory: DirectorySource): Pr
       log = await LocalLog.create(place, state.position, context.clock, site.budget.logBytes);
     }
     await segments.apply(recordSession(session, { isFirst: !record.session }));
+    if (!preview.wasOpened)
+      await createIfAbsent(site.storage.chunks, openedMarker(site.index), Buffer.alloc(0));
     if (remote && settings.durability === "remote") {
       log = new RemoteLog(remote, session.id, state.position, settings.commitIntervalMs);
     } else if (remote) {

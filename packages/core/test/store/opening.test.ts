@@ -237,3 +237,20 @@ describe("a read-only store", () => {
     },
   );
 });
+
+test("a shard whose whole folder is lost is not taken for an empty one", async () => {
+  const [root, backup] = [temporaryDirectory(), temporaryDirectory()];
+  const options = { dataDir: temporaryDirectory(), filesystem: { root } };
+  const shard = join(root, "store/shards/0000");
+  await fill(options, ["one"]);
+  cpSync(shard, backup, { recursive: true });
+  rmSync(shard, { recursive: true });
+  await fails(contentAt(options), "METADATA_MISSING");
+  await fails(contentAt({ ...options, readOnly: true }), "METADATA_MISSING");
+  expect(existsSync(shard)).toBe(false);
+
+  cpSync(backup, shard, { recursive: true });
+  expect(await contentAt(options)).toEqual(["one"]);
+  for (const path of [shard, join(root, "store/opened/0000")]) rmSync(path, { recursive: true });
+  await fails(contentAt(options), "STREAM_NOT_FOUND");
+});
