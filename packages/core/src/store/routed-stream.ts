@@ -15,6 +15,8 @@ export class RoutedStream implements Stream {
   readonly id: string;
   readonly #stream: Stream;
   readonly #router: Router;
+  /** Until the forks under way have their records. */
+  #forking: Promise<unknown> | undefined;
 
   constructor(stream: Stream, router: Router) {
     this.name = stream.name;
@@ -26,10 +28,15 @@ export class RoutedStream implements Stream {
   async fork(name: string, options: ForkOptions = {}): Promise<Stream> {
     const router = this.#router;
     const shard = router.shardFor(name);
-    const fork = await (shard === router.shardFor(this.name)
-      ? this.#stream.fork(name, options)
-      : copyFork(this.#stream, { shard, name }, options, router.context));
-    return new RoutedStream(fork, router);
+    const fork =
+      shard === router.shardFor(this.name)
+        ? this.#stream.fork(name, options)
+        : copyFork(this.#stream, { shard, name }, options, router.context);
+    const forking = Promise.allSettled([this.#forking, fork]).then(() => {
+      if (this.#forking === forking) this.#forking = undefined;
+    });
+    this.#forking = forking;
+    return new RoutedStream(await fork, router);
   }
 
   async concat(source: string): Promise<AppendResult> {
@@ -78,10 +85,15 @@ export class RoutedStream implements Stream {
   }
 
   truncate(...args: Parameters<Stream["truncate"]>): ReturnType<Stream["truncate"]> {
-    return this.#stream.truncate(...args);
+    return this.#afterForks(() => this.#stream.truncate(...args));
   }
 
   delete(...args: Parameters<Stream["delete"]>): ReturnType<Stream["delete"]> {
-    return this.#stream.delete(...args);
+    return this.#afterForks(() => this.#stream.delete(...args));
+  }
+
+  /** A fork takes several steps, and what is asked for after it must not take its records away meanwhile. */
+  #afterForks(call: () => Promise<void>): Promise<void> {
+    return this.#forking ? this.#forking.then(call) : call();
   }
 }

@@ -100,3 +100,20 @@ test("a concat across shards is refused with advice, and changes nothing", async
   expect(await readTexts(target)).toEqual(["a"]);
   expect(await namesIn(store)).toEqual([FAR, "s"]);
 });
+
+const NEAR = "{s}near";
+
+test.each([
+  [NEAR, "delete"],
+  [NEAR, "truncate"],
+  [FAR, "delete"],
+  [FAR, "truncate"],
+])("a fork to %s is not overtaken by a %s that follows it", async (name, call) => {
+  const store = await freshStore().open();
+  const stream = await store.createStream("s", { records: ["a", "b", "c"] });
+  const [fork] = await Promise.all([
+    stream.fork(name, { at: 2 }),
+    call === "delete" ? stream.delete() : stream.truncate(3),
+  ]);
+  expect(await readTexts(fork)).toEqual(["a", "b"]);
+});
