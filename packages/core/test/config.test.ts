@@ -194,6 +194,13 @@ describe("loadConfig", () => {
     expect(await loadConfig({ env: { TIERLINE_CONFIG: " " } })).toEqual({});
   });
 
+  test.each(["TIERLINE_ENCRYPTION_KEYS", "TIERLINE_DURABILITY", "TIERLINE_STORAGE_IMPLEMENTATION"])(
+    "an empty %s is an error",
+    async (name) => {
+      await expect(loadConfig({ env: { [name]: " " } })).rejects.toMatchObject(invalid(/is empty/));
+    },
+  );
+
   test("a word that YAML takes for a boolean keeps its letter case", async () => {
     const file = await fileWith("c.yaml", "takeover: TRUE\nfilesystem: { root: True }");
     const options = await loadConfig({ file, env: {} });

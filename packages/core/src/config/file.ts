@@ -6,7 +6,8 @@ import { sameName } from "../loader/names.js";
 import { isOptions, leavesOf } from "../loader/option-tree.js";
 
 const MAX_FILE_BYTES = 1024 * 1024;
-const NEVER_EMPTY = ["storageImplementation", "durability", "encryption", "encryption.keys"];
+/** A template that left one of these empty would leave the data less safe. */
+export const NEVER_EMPTY = ["storageImplementation", "durability", "encryption", "encryption.keys"];
 
 export interface ConfigFile {
   isProperties: boolean;
@@ -39,7 +40,7 @@ export async function readConfigFile(file: string): Promise<ConfigFile> {
   return { isProperties: false, entries: withoutEmpty(file, leavesOf(document)) };
 }
 
-/** A key without a value counts as unset, unless a template that left it so would leave the data less safe. */
+/** A key without a value counts as unset. */
 function withoutEmpty(file: string, entries: ConfigFile["entries"]): ConfigFile["entries"] {
   return entries.filter(([path, value]) => {
     if (value !== null) return true;

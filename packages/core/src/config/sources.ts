@@ -1,6 +1,7 @@
+import { TierlineError } from "../base/errors.js";
 import { foldName, sameName } from "../loader/names.js";
 import { keysOf, type OptionTree } from "../loader/option-tree.js";
-import { readConfigFile } from "./file.js";
+import { NEVER_EMPTY, readConfigFile } from "./file.js";
 
 export interface ConfigSources {
   /** JSON, YAML or `.properties`. By default, the file that `TIERLINE_CONFIG` names, if any. */
@@ -29,6 +30,7 @@ export async function readSettings({
 }: ConfigSources): Promise<Setting[]> {
   const { isProperties, entries } =
     file === undefined ? { isProperties: false, entries: [] } : await readConfigFile(file);
+  checkNoneEmpty(env);
   const variables = Object.entries(env).flatMap(([name, value]): Setting[] =>
     value?.trim() ? [{ source: "variable", parts: [name], value: value.trim() }] : [],
   );
@@ -43,6 +45,12 @@ export async function readSettings({
       value === undefined ? [] : [{ source: "flag", parts: name.split("."), value }],
     ),
   ];
+}
+
+function checkNoneEmpty(env: NonNullable<ConfigSources["env"]>): void {
+  const guarded = NEVER_EMPTY.map((key) => VARIABLE_PREFIX + key.replace(".", ""));
+  const empty = Object.keys(env).find((name) => env[name]?.trim() === "" && sameName(name, guarded));
+  if (empty) throw new TierlineError("INVALID_CONFIG", `${empty} is empty. Give it a value, or unset it.`);
 }
 
 function camelCase(text: string): string {
