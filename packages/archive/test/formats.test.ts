@@ -5,7 +5,7 @@ import { describe, expect, test } from "vitest";
 import { parseSchema } from "../src/formats/avro-schema.js";
 import { parseJson, readJson, stringifyJson } from "../src/formats/json.js";
 import { avroFormat, ndjsonFormat, rawFormat } from "../src/index.js";
-import { blobs, click, clicks, names, started } from "./helpers.js";
+import { blobs, click, clicks, names, range, started } from "./helpers.js";
 
 const record = (fields, name = "R") => ({
   type: "record",
@@ -105,6 +105,22 @@ describe("Avro", () => {
         (message) => encode(schema, message).equals(type.toBuffer(message)),
       ),
       { numRuns: 500 },
+    );
+  });
+
+  test("a branch that fails late leaves nothing behind, however large the record", () => {
+    const branch = (name, last) =>
+      record({ text: "string", list: { type: "array", items: "long" }, last }, name);
+    const schema = record({ padding: "bytes", v: [branch("A", "int"), branch("B", "boolean")] });
+    const type = avro.Type.forSchema(schema as never, { wrapUnions: true });
+    const size = fc.oneof(fc.nat(100), fc.integer({ min: 65_400, max: 65_600 }), fc.nat(200_000));
+    fc.assert(
+      fc.property(size, size, fc.nat(20_000), (paddingSize, textSize, count) => {
+        const padding = Buffer.alloc(paddingSize, 7);
+        const v = { text: "x".repeat(textSize), list: range(count, 2 ** 40), last: true };
+        expect(() => encode(schema, { padding, v: { ...v, last: "" } })).toThrow("v.last");
+        return encode(schema, { padding, v }).equals(type.toBuffer({ padding, v: { B: v } }));
+      }),
     );
   });
 
