@@ -30,7 +30,7 @@ export class Batch {
   overheadBytes = 0;
   nextSlot = 0;
   nextPieceId = 0;
-  steps: (SegmentOperation | PlannedWrite)[] = [];
+  readonly steps: (SegmentOperation | PlannedWrite)[] = [];
   /** How far each stream is tiered once the batch is. */
   readonly reached = new Map<StreamState, Position>();
   readonly #unstaged = new Map<StreamState, Unstaged>();

@@ -16,6 +16,9 @@ import {
 } from "./segment-format.js";
 import { StreamState } from "./stream-state.js";
 
+/** Each edit moves half of the sorted names, so after this many it is cheaper to sort them anew when asked. */
+const MAX_EDITS_BETWEEN_LISTINGS = 1000;
+
 /** A shard's streams as of some position in its log. Live writes, recovery and followers all use `apply`. */
 export class ShardState {
   /** With holes. An array is looked up faster than a map, and becomes one by itself when it is sparse. */
@@ -26,8 +29,9 @@ export class ShardState {
   position = 0;
   nextSlot = 0;
   appendedBytes = 0;
-  /** Made by the first listing, and kept in order from then on. */
+  /** Made by a listing, and kept in order for as long as listings go on. */
   #sortedNames: string[] | undefined;
+  #editsSinceListing = 0;
 
   static async load(segments: SyncStorage): Promise<{ state: ShardState; record: ShardRecord }> {
     const state = new ShardState();
@@ -44,6 +48,7 @@ export class ShardState {
   /** Up to `limit` streams, in order of name. */
   page({ prefix = "", after }: ListOptions, limit: number): StreamState[] {
     const names = (this.#sortedNames ??= [...this.byName.keys()].sort());
+    this.#editsSinceListing = 0;
     const first = countWhile(names, (name) => name < prefix || (after !== undefined && name <= after));
     const matches = names.slice(first, first + limit).filter((name) => name.startsWith(prefix));
     return matches.flatMap((name) => this.byName.get(name) ?? []);
@@ -151,15 +156,20 @@ export class ShardState {
     const { name } = stream.identity;
     this.bySlot[stream.slot] = stream;
     this.byName.set(name, stream);
-    this.#sortedNames?.splice(this.#rank(name), 0, name);
+    this.#namesToEdit()?.splice(this.#rank(name), 0, name);
   }
 
   #remove(stream: StreamState): void {
     const { name } = stream.identity;
     delete this.bySlot[stream.slot];
     this.byName.delete(name);
-    this.#sortedNames?.splice(this.#rank(name), 1);
+    this.#namesToEdit()?.splice(this.#rank(name), 1);
     stream.changed.notify();
+  }
+
+  #namesToEdit(): string[] | undefined {
+    if (++this.#editsSinceListing > MAX_EDITS_BETWEEN_LISTINGS) this.#sortedNames = undefined;
+    return this.#sortedNames;
   }
 
   #rank(name: string): number {

@@ -5,13 +5,19 @@ import type { GroupLog } from "../log/contract.js";
 import type { Batch } from "./batch.js";
 import type { GroupBytes } from "./entries.js";
 import type { PieceList } from "./pieces.js";
+import type { Tail } from "./tail.js";
+
+/** All that is kept of it: a store that flushes often has many. */
+interface TieredBatch extends Pick<Batch, "start" | "end" | "nextPieceId" | "overheadBytes"> {
+  tails: Tail[];
+}
 
 /** The log's recent groups, in memory. Under pressure tiered ones go first, then those that the log can reread. */
 export class TailCache {
   log: Pick<GroupLog, "read"> = {};
   /** In order of position. */
   readonly #groups = new Map<number, GroupBytes>();
-  readonly #tiered: Batch[] = [];
+  readonly #tiered: TieredBatch[] = [];
   #bytes = 0;
 
   add(position: number, group: GroupBytes): void {
@@ -19,9 +25,10 @@ export class TailCache {
     this.#bytes += weightOf(group);
   }
 
-  markTiered(batch: Batch): void {
-    this.#tiered.push(batch);
-    this.#bytes += batch.overheadBytes;
+  markTiered({ start, end, nextPieceId, overheadBytes, reached }: Batch): void {
+    const tails = [...reached.keys()].map(({ tail }) => tail);
+    this.#tiered.push({ start, end, nextPieceId, overheadBytes, tails });
+    this.#bytes += overheadBytes;
   }
 
   shrinkTo(limitBytes: number, pieces: PieceList): void {
@@ -29,7 +36,7 @@ export class TailCache {
       const batch = this.#tiered.shift();
       if (!batch) break;
       pieces.dropBefore(batch.nextPieceId);
-      for (const stream of batch.reached.keys()) stream.tail.forget();
+      for (const tail of batch.tails) tail.forget();
       for (let position = batch.start; position < batch.end; position++) this.#evict(position);
       this.#bytes -= batch.overheadBytes;
     }

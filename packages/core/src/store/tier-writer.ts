@@ -225,7 +225,7 @@ export class TierWriter {
         if (stream.borrowed.length > 0)
           stream.borrowed = stream.borrowed.filter(({ offset }) => offset >= end.offset);
       }
-      batch.steps = [];
+
       this.logBytes -= batch.logBytes;
       this.#waitingOverheadBytes -= batch.overheadBytes;
       this.problem = undefined;
