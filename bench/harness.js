@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { fork } from "node:child_process";
+import { execFileSync, fork } from "node:child_process";
 import { once } from "node:events";
 import { rm } from "node:fs/promises";
 import { temporaryDirectory } from "../test/support/temporary.js";
@@ -90,6 +90,8 @@ export class Bench {
       return figures;
     } finally {
       await rm(directory, { recursive: true, force: true });
+      // Or the next contender would wait while the file system frees this one's blocks.
+      execFileSync("sync");
     }
   }
 }

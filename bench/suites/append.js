@@ -47,9 +47,7 @@ export default async function (bench) {
   });
   bench.target("Calls to create", quiet.creates, { atMost: 10 });
 
-  await bench.compare(
-    "Latency while tiering and compaction run",
-    { tierline: isolated(workloads, "latencyUnderTiering") },
-    { rounds: 1 },
-  );
+  await bench.compare("Latency while tiering and compaction run", {
+    tierline: isolated(workloads, "latencyUnderTiering"),
+  });
 }

@@ -1,7 +1,8 @@
+import { execFileSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { monitorEventLoopDelay } from "node:perf_hooks";
 import { FilesystemChunkStorage, MemoryChunkStorage, openStore } from "@tierline/core";
-import { percentile, seconds } from "../../harness.js";
+import { median, percentile, seconds } from "../../harness.js";
 import * as stores from "./stores.js";
 
 const MIB = 2 ** 20;
@@ -66,6 +67,13 @@ export async function replay({ directory, quick, contender }) {
   return { perSecond: actual.records / elapsed, check: { expected: written.total, actual } };
 }
 
+/** Needs GNU dd. */
+function dropFromPageCache(directory) {
+  const dd = ["dd", "if={}", "iflag=nocache", "count=0", "status=none"];
+  execFileSync("find", [directory, "-type", "f", "-exec", ...dd, ";"]);
+}
+
+/** Read from the disk at every size, since only the smaller ones would fit in the page cache. */
 export async function oneLongStream({ directory, gibibytes }) {
   const store = await stores.tierline(directory);
   const values = Array.from({ length: 16 }, () => randomBytes(MIB / 16));
@@ -81,6 +89,7 @@ export async function oneLongStream({ directory, gibibytes }) {
     await store.close();
   });
   const reopenSeconds = await seconds(async () => (await stores.tierline(directory)).close());
+  dropFromPageCache(directory);
   const { actual, elapsed } = await readBack("tierline", directory);
   return { writeSeconds, reopenSeconds, readSeconds: elapsed, check: { expected: written.total, actual } };
 }
@@ -180,8 +189,13 @@ export async function manyFlushes({ directory, flushes }) {
     for (let count = 0; count < flushes; count++)
       await Promise.all([stream.append(String(count)), store.flush()]);
   });
-  await store.close();
-  const reopenSeconds = await seconds(async () => (store = await openStore(options)));
+  // One reopening takes a few milliseconds, which a single garbage collection can double.
+  const reopenings = [];
+  while (reopenings.length < 5) {
+    await store.close();
+    reopenings.push(await seconds(async () => (store = await openStore(options))));
+  }
+  const reopenSeconds = median(reopenings);
   let inOrder = 0;
   for await (const { value } of (await store.openStream("s")).read())
     if (String(value) === String(inOrder)) inOrder++;
