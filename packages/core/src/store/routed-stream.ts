@@ -15,8 +15,8 @@ export class RoutedStream implements Stream {
   readonly id: string;
   readonly #stream: Stream;
   readonly #router: Router;
-  /** Until the forks under way have their records. */
-  #forking: Promise<unknown> | undefined;
+  /** A fork takes several steps, and what is asked for after it must not take its records away meanwhile. */
+  #forks: Set<Promise<Stream>> | undefined;
 
   constructor(stream: Stream, router: Router) {
     this.name = stream.name;
@@ -32,11 +32,8 @@ export class RoutedStream implements Stream {
       shard === router.shardFor(this.name)
         ? this.#stream.fork(name, options)
         : copyFork(this.#stream, { shard, name }, options, router.context);
-    const forking = Promise.allSettled([this.#forking, fork]).then(() => {
-      if (this.#forking === forking) this.#forking = undefined;
-    });
-    this.#forking = forking;
-    return new RoutedStream(await fork, router);
+    const forks = (this.#forks ??= new Set()).add(fork);
+    return new RoutedStream(await fork.finally(() => forks.delete(fork)), router);
   }
 
   async concat(source: string): Promise<AppendResult> {
@@ -84,16 +81,18 @@ export class RoutedStream implements Stream {
     return this.#stream.seal(...args);
   }
 
-  truncate(...args: Parameters<Stream["truncate"]>): ReturnType<Stream["truncate"]> {
-    return this.#afterForks(() => this.#stream.truncate(...args));
+  async truncate(before: number): Promise<void> {
+    if (this.#forks?.size) await Promise.allSettled(this.#forks);
+    return this.#stream.truncate(before);
   }
 
-  delete(...args: Parameters<Stream["delete"]>): ReturnType<Stream["delete"]> {
-    return this.#afterForks(() => this.#stream.delete(...args));
-  }
-
-  /** A fork takes several steps, and what is asked for after it must not take its records away meanwhile. */
-  #afterForks(call: () => Promise<void>): Promise<void> {
-    return this.#forking ? this.#forking.then(call) : call();
+  async delete(...args: Parameters<Stream["delete"]>): Promise<void> {
+    if (!this.#forks?.size) return this.#stream.delete(...args);
+    // If it waited, later appends would overtake it, and be acknowledged only to be deleted.
+    throw new TierlineError(
+      "STREAM_BUSY",
+      `Stream ${JSON.stringify(this.name)} is being forked, and was not deleted. Await the fork, then delete it.`,
+      { retryable: true },
+    );
   }
 }

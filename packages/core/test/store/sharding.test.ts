@@ -101,19 +101,17 @@ test("a concat across shards is refused with advice, and changes nothing", async
   expect(await namesIn(store)).toEqual([FAR, "s"]);
 });
 
-const NEAR = "{s}near";
-
-test.each([
-  [NEAR, "delete"],
-  [NEAR, "truncate"],
-  [FAR, "delete"],
-  [FAR, "truncate"],
-])("a fork to %s is not overtaken by a %s that follows it", async (name, call) => {
+test.each(["{s}near", FAR])("a fork to %s keeps its records from the calls that follow it", async (name) => {
   const store = await freshStore().open();
   const stream = await store.createStream("s", { records: ["a", "b", "c"] });
   const [fork] = await Promise.all([
     stream.fork(name, { at: 2 }),
-    call === "delete" ? stream.delete() : stream.truncate(3),
+    stream.truncate(3),
+    expect(stream.delete()).rejects.toMatchObject({ code: "STREAM_BUSY", retryable: true }),
+    stream.append("d"),
   ]);
-  expect(await readTexts(fork)).toEqual(["a", "b"]);
+  expect([await readTexts(fork), await readTexts(stream)]).toEqual([["a", "b"], ["d"]]);
+  await stream.fork(`${name}2`);
+  await stream.delete();
+  expect(await store.status()).toMatchObject({ streams: 2 });
 });
