@@ -71,8 +71,9 @@ export class GroupCommit {
     return this.#closedBytes + this.builder.length;
   }
 
-  /** Call it after adding a call's entries to `builder`. They stay in one group, so they are atomic. */
+  /** Call it after adding a call's entries, if any, to `builder`. They stay in one group, so they are atomic. */
   commit<T>(result: T): Promise<T> {
+    if (this.builder.length === 0) return this.settled(result);
     const { clock } = this.#options.context;
     this.#open ??= {
       bytes: { parts: [], loans: [] },

@@ -113,9 +113,8 @@ export class OwnedShard implements Shard {
     if (!this.#isAccepting || this.#commits.refusal || !this.#gate.isOpen(true)) {
       return this.#submitAppend(stream, Array.isArray(records) ? records.slice() : records, options);
     }
-    const before = this.#commits.builder.length;
     try {
-      return this.#answer(this.#sequencer.append(stream, checkBatch(records), options), before);
+      return this.#commits.commit(this.#sequencer.append(stream, checkBatch(records), options));
     } catch (error) {
       return this.#refuse(error);
     }
@@ -177,18 +176,11 @@ export class OwnedShard implements Shard {
   }
 
   #decide<T>(decide: (sequencer: Sequencer) => T): Promise<T> {
-    const before = this.#commits.builder.length;
     try {
-      return this.#answer(decide(this.#sequencer), before);
+      return this.#commits.commit(decide(this.#sequencer));
     } catch (error) {
       return this.#refuse(error);
     }
-  }
-
-  /** A call that wrote nothing only waits for those before it. */
-  #answer<T>(result: T, lengthBefore: number): Promise<T> {
-    const commits = this.#commits;
-    return commits.builder.length === lengthBefore ? commits.settled(result) : commits.commit(result);
   }
 
   /** "That is stored already" must not be said of something that a crash could still undo. */

@@ -222,3 +222,25 @@ test("a follower that is told to return does, though no record comes", async () 
   expect(await waiting).toMatchObject({ done: true });
   await store.close();
 });
+
+test("a record whose getter appends another is stored like any", async () => {
+  const { options } = setUp();
+  const store = await openStore(options);
+  const stream = await store.createStream("a");
+  let inner;
+  const outer = {
+    get value() {
+      inner ??= stream.append("x".repeat(100_000));
+      return "two";
+    },
+  };
+  await Promise.all([stream.append("one"), stream.append(outer), inner]);
+  await store.close();
+  const next = await openStore(options);
+  expect((await readTexts(await next.openStream("a"))).map((text) => text.slice(0, 3))).toEqual([
+    "one",
+    "xxx",
+    "two",
+  ]);
+  await next.close();
+});
