@@ -46,7 +46,6 @@ const LIST_PAGE_SIZE = 256;
 /** One file per chunk. It is written and synced under a temporary name, then linked, which fails if the name is taken. */
 export class FilesystemChunkStorage implements ChunkStorage {
   readonly capabilities: Capabilities = {
-    keepsNoBuffers: true,
     upload: { minBlockBytes: 1, maxBlockBytes: 2 ** 30, maxBlocks: 50_000, attributesAtCommit: false },
   };
   readonly #root: string;
@@ -72,6 +71,8 @@ export class FilesystemChunkStorage implements ChunkStorage {
     this.#files = { ...fs, ...files };
     this.#clock = clock;
     this.#random = random;
+    // A subclass has to promise this for itself.
+    this.capabilities.keepsNoBuffers = new.target === FilesystemChunkStorage;
   }
 
   create(name: string, data: Uint8Array, options?: CreateOptions): Promise<void> {

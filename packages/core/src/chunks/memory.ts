@@ -21,7 +21,7 @@ interface Chunk {
 export class MemoryChunkStorage implements ChunkStorage {
   readonly capabilities: Capabilities = {
     attributes: true,
-    keepsNoBuffers: true,
+
     upload: { minBlockBytes: 1, maxBlockBytes: 2 ** 30, maxBlocks: 50_000, attributesAtCommit: true },
   };
   readonly #chunks = new Map<string, Chunk>();
@@ -30,6 +30,8 @@ export class MemoryChunkStorage implements ChunkStorage {
 
   constructor({ clock = systemClock }: { clock?: Clock } = {}) {
     this.#clock = clock;
+    // A subclass has to promise this for itself.
+    this.capabilities.keepsNoBuffers = new.target === MemoryChunkStorage;
   }
 
   async create(name: string, data: Uint8Array, options?: CreateOptions): Promise<void> {

@@ -88,7 +88,7 @@ export class DataChunkReader {
   #join(blocks: readonly Buffer[], bytes: Buffer): Buffer {
     if (blocks[0] && blocks.length === 1) return blocks[0];
     const isOurs = this.#chunks.capabilities?.keepsNoBuffers === true;
-    if (!isOurs || blocks.some(({ buffer }) => buffer !== bytes.buffer)) return Buffer.concat(blocks);
+    if (!isOurs || !blocks.every((block) => liesIn(bytes, block))) return Buffer.concat(blocks);
     let filled = 0;
     for (const block of blocks) {
       bytes.set(block, filled);
@@ -111,4 +111,10 @@ export class DataChunkReader {
     this.#footers.set(name, blocks);
     return blocks;
   }
+}
+
+function liesIn(bytes: Buffer, { buffer, byteOffset }: Buffer): boolean {
+  return (
+    buffer === bytes.buffer && byteOffset >= bytes.byteOffset && byteOffset < bytes.byteOffset + bytes.length
+  );
 }

@@ -1,8 +1,9 @@
 import { randomBytes } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { MemoryChunkStorage, openStore } from "@tierline/core";
-import { expect, test } from "vitest";
+import { FilesystemChunkStorage, MemoryChunkStorage, openStore } from "@tierline/core";
+import { expect, onTestFinished, test } from "vitest";
 import { temporaryDirectory } from "../../../../test/support/index.js";
+import { readTexts } from "../../../../test/support/store-suite.js";
 import { intercept, on } from "../segments/support.js";
 
 const NOISE = randomBytes(400_000);
@@ -71,4 +72,29 @@ test.each([
   for (const index of [0, 1, 2, 3, 0])
     await readAndCheck(await reopened.openStream(`s${index}`), index, count);
   await reopened.close();
+});
+
+test.each([MemoryChunkStorage, FilesystemChunkStorage])(
+  "a subclass of %o makes no promise about buffers",
+  (Base) => {
+    const options = { root: temporaryDirectory() };
+    const promises = [Base, class extends Base {}].map(
+      (Storage) => new Storage(options).capabilities.keepsNoBuffers,
+    );
+    expect(promises).toEqual([true, false]);
+  },
+);
+
+test("inflated blocks are not taken for plain ones where the host has enlarged Buffer's pool", async () => {
+  const { poolSize } = Buffer;
+  onTestFinished(() => void (Buffer.poolSize = poolSize));
+  Buffer.poolSize = 2 ** 23;
+  const options = { ...on(copying()), dataDir: temporaryDirectory(), compression: "deflate" };
+  const value = "abc".repeat(100_000);
+  const store = await openStore(options);
+  await store.createStream("a", { records: [value] });
+  await store.close();
+  const reader = await openStore({ ...options, readOnly: true });
+  expect(await readTexts(await reader.openStream("a"))).toEqual([value]);
+  await reader.close();
 });
