@@ -2,7 +2,7 @@ import { gzipSync } from "node:zlib";
 import { TierlineError } from "@tierline/core";
 import avro from "avsc";
 import { expect, test } from "vitest";
-import { lastSequenceNumber } from "../../packages/archive/src/topic/last-row.js";
+import { lastRow } from "../../packages/archive/src/topic/last-row.js";
 import { fuzz } from "../support/fuzz.js";
 
 const schema = { type: "record", name: "Row", fields: [{ name: "sequenceNumber", type: "long" }] };
@@ -20,7 +20,7 @@ function lastIn(name, bytes) {
   async function* stored() {
     yield bytes;
   }
-  return lastSequenceNumber(name, stored()).catch(() => {
+  return lastRow(name, stored()).catch(() => {
     throw new TierlineError("ARCHIVE_DAMAGED", name);
   });
 }

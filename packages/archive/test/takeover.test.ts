@@ -2,11 +2,11 @@ import { setImmediate } from "node:timers/promises";
 import { MemoryChunkStorage } from "@tierline/core";
 import { createContext, deferred, silentLogger } from "@tierline/core/toolkit";
 import fc from "fast-check";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { archiveTopic } from "../src/index.js";
 import { decode, fiveOperations, intercepted, names, publishes, range } from "./helpers.js";
 import { stalledArchiver, stalling } from "./takeover-cases.js";
-import { interceptedFiles, NOON } from "./topic-helpers.js";
+import { interceptedFiles, NOON, setUp, values } from "./topic-helpers.js";
 
 test.each([
   [{}, { format: "avro" }],
@@ -48,6 +48,22 @@ test("a stalled file that lands just before the empty one is kept, and its succe
   expect(await stored()).toEqual(range(8));
 });
 
+test("a takeover lists the files once, however many are empty", async () => {
+  const { storage, append, start, committed, archived } = await setUp();
+  await append(values(1));
+  const first = await start();
+  await committed(1);
+  await first.stop();
+  const [name] = await names(storage);
+  for (const number of range(5, 1))
+    await storage.create(name.replace(/0(?=-)/, String(number)), Buffer.alloc(0));
+  const list = vi.spyOn(storage, "list");
+  await start({ group: "again" });
+  await committed(1, "again");
+  expect(list.mock.calls.filter(([folder]) => folder === "clicks/0/")).toHaveLength(1);
+  expect((await archived()).flat()).toEqual([0]);
+});
+
 const RECORDS = 12;
 const OPTIONS = [{}, {}, { format: "avro" }, { layout: "hive" }];
 
@@ -74,6 +90,7 @@ function scheduledPartition(scheduler) {
       name: "clicks",
       id: "id",
       partitionCount: 1,
+      bounds: async () => [{ nextOffset: BigInt(RECORDS) }],
       context: createContext({ logger: silentLogger }),
       async subscribe({ consume }) {
         const startOffset = await inTurn(() => state.checkpoint);

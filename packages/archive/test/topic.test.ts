@@ -184,6 +184,28 @@ test("a new topic of the same name is archived from its start", async () => {
   expect((await archived()).flat().sort((a, b) => a - b)).toEqual([0, 0, 1, 1, 2]);
 });
 
+test.each(["avro", "ndjson"])(
+  "it does not pass over numbers that a restored topic uses again (%s)",
+  async (format) => {
+    const { topic, storage, append, start, committed, archived } = await setUp();
+    await append(values(4));
+    const first = await start({ format });
+    await committed(4);
+    await first.stop();
+
+    const restored = await setUp({}, storage);
+    Object.assign(restored.topic, { id: topic.id });
+    await restored.append(values(2));
+    const failed = deferred<unknown>();
+    const archiver = await restored.start({ format, onError: failed.resolve });
+    expect(await failed.promise).toMatchObject({ code: "ARCHIVE_DIVERGED", retryable: true });
+    await restored.append(values(3, 10).map((record) => ({ ...record, timestamp: NOON + 1 })));
+    await expect(archiver.done).rejects.toMatchObject({ code: "ARCHIVE_DIVERGED" });
+    await expect((await restored.start()).done).rejects.toMatchObject({ code: "ARCHIVE_DIVERGED" });
+    expect((await archived()).flat()).toEqual(range(4));
+  },
+);
+
 test("it warns when its group has archived the first records somewhere else", async () => {
   const { append, start, committed } = await setUp();
   await append(values(3));

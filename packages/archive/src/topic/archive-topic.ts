@@ -8,6 +8,7 @@ import {
   flag,
   hasCode,
   ignore,
+  isRetryable,
   parseOptions,
 } from "@tierline/core/toolkit";
 import { z } from "zod";
@@ -42,6 +43,11 @@ const archiveTopicOptions = blobOptions.extend({
   leaseMs: duration.optional(),
   onError: callback<NonNullable<ArchiveTopicOptions["onError"]>>().optional(),
 });
+
+function needsOperator(error: unknown): boolean {
+  if (isRetryable(error)) return false;
+  return isRefusal(error) || hasCode(error, "ARCHIVE_DAMAGED", "ARCHIVE_DIVERGED", "FORMAT_TOO_NEW");
+}
 
 /**
  * Archives a topic until it is stopped, each record exactly once. Files roll at 128 MiB or 5 minutes unless told
@@ -84,7 +90,7 @@ export async function archiveTopic(topic: Topic, options: ArchiveTopicOptions): 
       drainTimeoutMs: settings.closeTimeoutMs,
       consume: (assignment) =>
         new PartitionArchiver(job, assignment).run().catch(async (error: unknown) => {
-          if (!isRefusal(error) && !hasCode(error, "ARCHIVE_DAMAGED", "FORMAT_TOO_NEW")) throw error;
+          if (!needsOperator(error)) throw error;
           stuck.reject(error);
           // Returning any sooner would count as a failure, and be tried again.
           if (!assignment.revoked.aborted) await once(assignment.revoked, "abort");

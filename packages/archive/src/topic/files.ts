@@ -4,7 +4,7 @@ import { chunkExists, hasCode, StoredFormat } from "@tierline/core/toolkit";
 import { z } from "zod";
 import { checkedPrefix, fileExtension, hourFolder, type Layout, partitionFolder } from "../names.js";
 import type { Job } from "./job.js";
-import { lastRowIn } from "./last-row.js";
+import { type LastRow, lastRowIn } from "./last-row.js";
 
 /** No stream's folder starts with "_", and data tools pass over those that do. */
 const CLAIMS_FOLDER = "_claims";
@@ -61,16 +61,20 @@ export class PartitionFiles {
     this.#folders = topicFolders(prefix, job.topic.name, partition);
   }
 
-  /** One past the last record in any file; else 0. */
-  async end(signal: AbortSignal): Promise<bigint> {
-    const empty = new Set<string>();
-    for (;;) {
-      const name = await this.#newest(empty, signal);
-      if (name === undefined) return 0n;
-      const last = await this.#lastIn(name, signal);
-      if (last !== undefined) return last + 1n;
-      empty.add(name);
+  /** Of all the files. One that lands during the listing may be missed; `claimNext` then finds it. */
+  async lastRow(signal: AbortSignal): Promise<LastRow | undefined> {
+    const files: { name: string; first: bigint }[] = [];
+    for (const folder of Object.values(this.#folders.files)) {
+      for await (const { name } of this.#storage.list(folder, { signal })) {
+        const first = this.#firstIn(name);
+        if (first >= 0n) files.push({ name, first });
+      }
     }
+    for (const { name } of files.sort((a, b) => Number(b.first - a.first))) {
+      const last = await this.#lastIn(name, signal);
+      if (last) return last;
+    }
+    return undefined;
   }
 
   /** Gives the only name under which a file can now follow `end`. CHUNK_EXISTS if one follows it already. */
@@ -80,7 +84,7 @@ export class PartitionFiles {
       const claimed = await this.#claim(end, round, wanted, signal);
       if (claimed !== wanted) await this.#fence(claimed, signal);
       else if (!(await this.#storage.stat(wanted, { signal }))) return wanted;
-      if ((await this.#lastIn(claimed, signal)) !== undefined) throw chunkExists(claimed);
+      if (await this.#lastIn(claimed, signal)) throw chunkExists(claimed);
     }
   }
 
@@ -121,23 +125,12 @@ export class PartitionFiles {
     }
   }
 
-  async #newest(except: Set<string>, signal: AbortSignal): Promise<string | undefined> {
-    let newest = { name: undefined as string | undefined, first: -1n };
-    for (const folder of Object.values(this.#folders.files)) {
-      for await (const { name } of this.#storage.list(folder, { signal })) {
-        const first = this.#firstIn(name);
-        if (first > newest.first && !except.has(name)) newest = { name, first };
-      }
-    }
-    return newest.name;
-  }
-
   /** -1 for anything but one of this topic's files. */
   #firstIn(name: string): bigint {
     return BigInt(this.#fileName.exec(name)?.[1] ?? -1);
   }
 
-  #lastIn(name: string, signal: AbortSignal): Promise<bigint | undefined> {
+  #lastIn(name: string, signal: AbortSignal): Promise<LastRow | undefined> {
     return lastRowIn(this.#storage, { name, partition: this.partition, first: this.#firstIn(name) }, signal);
   }
 }

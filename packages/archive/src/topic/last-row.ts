@@ -41,6 +41,13 @@ interface Block {
   sync: Buffer;
 }
 
+/** Enough of a row to know its record again. */
+export interface LastRow {
+  offset: bigint;
+  /** In whole milliseconds. */
+  timestamp: number;
+}
+
 async function decompress(codec: string | undefined, data: Buffer): Promise<Buffer> {
   if (codec === "deflate") return inflateRawSync(data);
   if (codec !== "snappy") return data;
@@ -86,26 +93,23 @@ async function lastNdjsonRow(chunks: AsyncIterable<Buffer>): Promise<unknown> {
 }
 
 /** Of a file that `archiveTopic` wrote, in the format that its name gives; `undefined` if it has no rows. */
-export async function lastSequenceNumber(
-  name: string,
-  stored: AsyncIterable<Uint8Array>,
-): Promise<bigint | undefined> {
+export async function lastRow(name: string, stored: AsyncIterable<Uint8Array>): Promise<LastRow | undefined> {
   const { format, compression } = formatOfName(name);
   const file = Readable.from(stored, { objectMode: false });
   const chunks = compression === "gzip" ? pipeline(file, createGunzip(), ignore) : file;
   const row = await (format === "avro" ? lastAvroRow(chunks) : lastNdjsonRow(chunks));
   if (row === undefined) return undefined;
-  const last = (row as { sequenceNumber?: unknown } | null)?.sequenceNumber;
+  const { sequenceNumber: last, timestamp } = (row ?? {}) as Record<string, unknown>;
   if (typeof last !== "number" && typeof last !== "bigint") throw new Error("it ends in no archived record");
-  return BigInt(last);
+  return { offset: BigInt(last), timestamp: Math.floor(Number(timestamp)) };
 }
 
-/** Reads that number from storage. A file that does not give it is ARCHIVE_DAMAGED. */
+/** Reads that row from storage. A file that does not give it is ARCHIVE_DAMAGED. */
 export async function lastRowIn(
   storage: ChunkStorage,
   { name, partition, first }: { name: string; partition: number; first: bigint },
   signal: AbortSignal,
-): Promise<bigint | undefined> {
+): Promise<LastRow | undefined> {
   let isStorageAtFault = false;
   async function* stored(): AsyncIterable<Uint8Array> {
     for (let offset = 0; ; offset += READ_BYTES) {
@@ -120,8 +124,8 @@ export async function lastRowIn(
     }
   }
   try {
-    const last = await lastSequenceNumber(name, stored());
-    if (last !== undefined && last < first) throw new Error("its last record comes before its first");
+    const last = await lastRow(name, stored());
+    if (last && last.offset < first) throw new Error("its last record comes before its first");
     return last;
   } catch (cause) {
     if (isStorageAtFault) throw cause;

@@ -7,6 +7,7 @@ import { OpenBlob } from "../upload/open-blob.js";
 import { checkRecordSize } from "../upload/uploader.js";
 import { PartitionFiles } from "./files.js";
 import type { Job } from "./job.js";
+import type { LastRow } from "./last-row.js";
 
 const HOUR_MS = 3_600_000;
 
@@ -55,8 +56,7 @@ export class PartitionArchiver {
     const abandon = (): void => this.#current?.blob.fail(lost.reason);
     lost.addEventListener("abort", abandon);
     try {
-      await this.#catchUp();
-      await this.#follow();
+      await this.#follow(await this.#catchUp());
       await this.#finishFile();
     } catch (error) {
       this.#current?.cancelAging();
@@ -70,25 +70,34 @@ export class PartitionArchiver {
     }
   }
 
-  async #catchUp(): Promise<void> {
-    this.#end = await this.#files.end(this.assignment.revoked);
-    if (this.#end === 0n && this.#next > 0n) {
-      const { topic, uploader } = this.job;
+  async #catchUp(): Promise<LastRow | undefined> {
+    const { topic, uploader } = this.job;
+    const { partition, revoked } = this.assignment;
+    const last = await this.#files.lastRow(revoked);
+    if (!last && this.#next > 0n) {
       uploader.context.logger.warn(
-        { topic: topic.name, partition: this.assignment.partition, from: String(this.#next) },
+        { topic: topic.name, partition, from: String(this.#next) },
         "The archive starts past the partition's first records. If the group has archived them elsewhere, give each destination a group of its own",
       );
     }
-    if (this.#end > this.#next) this.#next = this.#end;
-    await this.#saveCheckpoint();
+    this.#end = last ? last.offset + 1n : 0n;
+    if (this.#end > this.#next && this.#end > ((await topic.bounds())[partition]?.nextOffset ?? 0n)) {
+      // A read-only store may only be behind.
+      throw diverged(partition, "go past its end", { retryable: true });
+    }
+    return last;
   }
 
-  async #follow(): Promise<void> {
+  async #follow(last: LastRow | undefined): Promise<void> {
     const batches = this.assignment.batches()[Symbol.asyncIterator]();
     for (;;) {
       const step = await this.#rollingMeanwhile(batches.next());
       if (step.done) return;
-      for (const record of step.value.records) if (record.offset >= this.#next) await this.#write(record);
+      for (const record of step.value.records) {
+        if (record.offset >= this.#end) await this.#write(record);
+        else if (record.offset === last?.offset && Math.floor(record.timestamp) !== last.timestamp)
+          throw diverged(record.partition, `hold another record as number ${record.offset}`);
+      }
       if (step.value.nextOffset > this.#next) this.#next = step.value.nextOffset;
       if (!this.#current) await this.#saveCheckpoint();
     }
@@ -191,12 +200,21 @@ export class PartitionArchiver {
     await this.#saveCheckpoint();
   }
 
-  /** Only while no file is open. */
+  /** Only while no file is open, and not before the files' last row has been compared with its record. */
   async #saveCheckpoint(): Promise<void> {
-    if (this.#next <= this.#checkpoint) return;
+    if (this.#next <= this.#checkpoint || this.#next < this.#end) return;
     await this.assignment.commit(this.#next);
     this.#checkpoint = this.#next;
   }
+}
+
+/** A store that is restored from a backup keeps its topics' ids, and gives their later numbers out again. */
+function diverged(partition: number, problem: string, { retryable = false } = {}): TierlineError {
+  return new TierlineError(
+    "ARCHIVE_DIVERGED",
+    `The files of partition ${partition} ${problem}, so going on would leave records out. If the topic was restored from a backup, archive it with a new prefix and a new group.`,
+    { retryable, details: { partition } },
+  );
 }
 
 function overtaken(partition: number, cause: unknown): TierlineError {
