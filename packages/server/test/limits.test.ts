@@ -118,6 +118,29 @@ test.each(["/v1/stream/s?offset=-1&live=sse", "/v1/api/read?stream=s&follow=true
   },
 );
 
+test("following a trickle on a read-only server does not scan the binding again for each record", async () => {
+  const { chunks, storeOptions } = unreliableBinding();
+  const { store } = await serve({}, storeOptions);
+  const stream = await store.createStream("s", { records: Array(4000).fill("x".repeat(100)) });
+  await store.flush();
+  const follower = await serve({}, { ...storeOptions, readOnly: true });
+  const remote = await (await connectForTest(follower.url)).openStream("s");
+  const records = remote.read({ from: 4000, follow: true })[Symbol.asyncIterator]();
+  const reads = vi.spyOn(chunks, "read");
+  for (let count = 0; count < 20; count++) {
+    const next = records.next();
+    await stream.append("y");
+    await store.flush();
+    await follower.store.flush();
+    expect((await next).value.sequenceNumber).toBe(4000 + count);
+  }
+  await records.return?.();
+  const parts: Uint8Array[] = (
+    await Promise.allSettled(reads.mock.results.map(({ value }) => value))
+  ).flatMap((result) => (result.status === "fulfilled" ? [result.value] : []));
+  expect(parts.reduce((sum, { length }) => sum + length, 0)).toBeLessThan(2 * MIB);
+});
+
 test("stalled readers share one budget, and are cut off when another needs the room", async () => {
   const { url, send, store } = await serve();
   await store.createStream("s", { records: [Buffer.alloc(16 * MIB)], seal: true });

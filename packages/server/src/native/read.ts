@@ -13,6 +13,11 @@ import type { Services } from "../http/services.js";
 
 /** A frame ends with the record that reaches this size. */
 const FRAME_BYTES = 256 * 1024;
+/**
+ * A read that waits keeps its last batch in memory, and a new one may scan the binding for its first record. So a
+ * trickle is followed by one read, which is replaced once it has sent this much.
+ */
+const FOLLOWED_BYTES = 64 * 1024;
 
 /** Streams records as frames, no faster than the client takes them. */
 export async function sendRecords(
@@ -29,6 +34,7 @@ export async function sendRecords(
   const frame = (progress: ReadProgress, records?: StreamRecord[]): Buffer => encodeFrame(progress, records);
   const heartbeat = setInterval(() => response.writableNeedDrain || response.write(frame({})), HEARTBEAT_MS);
 
+  let sentBytes = 0;
   async function sendBatch(batch: StreamRecord[], signal: AbortSignal): Promise<void> {
     const values = batch.map(({ value }) => value);
     for (const records of split(batch)) {
@@ -37,16 +43,18 @@ export async function sendRecords(
       const release = outbox.hold(response, [bytes, ...values]);
       await write(response, bytes, signal);
       release();
+      sentBytes += bytes.length;
     }
   }
 
   let { from } = options;
-  /** Sends what is there; or with `follow` only the next batch, and resolves to whether one came. */
+  /** Sends what is there; or with `follow` what comes next, and resolves to whether more may follow. */
   async function sendMore(follow: boolean, signal: AbortSignal): Promise<boolean> {
+    sentBytes = 0;
     for await (const batch of stream.readBatches({ from, to, follow, signal })) {
       await sendBatch(batch, signal);
       from = (batch[0]?.sequenceNumber ?? 0) + batch.length;
-      if (follow) return true;
+      if (follow && sentBytes >= FOLLOWED_BYTES) return true;
     }
     return false;
   }
@@ -54,7 +62,6 @@ export async function sendRecords(
   await readers.run(reply, undefined, async (signal) => {
     try {
       response.write(frame({ to }));
-      // Each wait is a read of its own, since one that carried on would keep its last batch in memory meanwhile.
       do await sendMore(false, signal);
       while (options.follow && (await sendMore(true, signal)));
       if (signal.aborted) return;
