@@ -42,14 +42,6 @@ test("a seed replays exactly", async () => {
   expect(again).toEqual(first);
 });
 
-test.each([
-  [9928, "a full disk keeps the log from starting a file, and the last one is released"],
-  [18_227, "a stream is deleted under a reader before its last bytes are tiered"],
-  [21_945, "a log file whose write failed comes up for recycling"],
-])("seed %i, in which %s", async (seed) => {
-  expect(await simulate("--from", String(seed), "--seeds", "1")).toMatchObject({ passed: 1 });
-});
-
 const bugs = [
   [
     "acknowledging before the sync",

@@ -1,3 +1,4 @@
+import { basename } from "node:path";
 import { MemoryChunkStorage, openStore } from "@tierline/core";
 import { deferred, systemClock } from "@tierline/core/toolkit";
 import { expect, test } from "vitest";
@@ -58,6 +59,44 @@ test("when the log's next file cannot be made, its last one stays for recovery",
   const next = await openStore(options);
   expect(await (await next.openStream("a")).info()).toMatchObject({ nextSequenceNumber: 1 });
   await next.close();
+});
+
+test("a log file whose write failed is removed, never used again", async () => {
+  const { disk, store } = await onFaultyDisk({ logBudgetBytes: "64KiB" });
+  const reused = [];
+  disk.rename = (from, to) => (reused.push(basename(from)), nodeDisk.rename(from, to));
+  const stream = await store.createStream("a");
+  disk.error = "ENOSPC";
+  await fails(stream.append("in flight"), "STORAGE_FULL");
+  disk.error = undefined;
+  await expect.poll(() => store.status(), { timeout: 30_000 }).toMatchObject({ writable: true });
+  for (let file = 0; file < 6; file++)
+    await stream.append("fills a file".padEnd(9000)).then(() => store.flush());
+  await store.close();
+  expect(reused).toContainEqual(expect.stringMatching(/\.log$/));
+  expect(reused).not.toContain("000000000000000.log");
+});
+
+test("a reader whose stream is deleted before its last bytes are tiered is told just that", async () => {
+  const { disk, store } = await onFaultyDisk({ memoryBudgetBytes: "1MiB", flushIntervalMs: "1h" });
+  // A batch of many streams and small groups outgrows the cache, so the reader has to go to the log.
+  const [stream, ...others] = await Promise.all(numbered(150).map((name) => store.createStream(name)));
+  await store.flush();
+  await Promise.all(others.map((other) => other.append("x")));
+  for (let count = 0; count < 800; count++) await stream.append("x".repeat(460));
+  const [hasBegun, mayGoOn] = [deferred(), deferred()];
+  disk.read = (...call) => {
+    disk.read = nodeDisk.read;
+    return nodeDisk.read(...call).finally(() => (hasBegun.resolve(), mayGoOn.promise));
+  };
+  const read = fails(readAll(stream), "STREAM_NOT_FOUND");
+  await hasBegun.promise;
+  await stream.delete();
+  await store.flush();
+  await others[0].append("pushes that batch out of the cache".padEnd(600_000));
+  mayGoOn.resolve();
+  await read;
+  await store.close();
 });
 
 test("a failed sync is never retried, and what was acknowledged is still tiered", async () => {
