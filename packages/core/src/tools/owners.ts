@@ -26,7 +26,7 @@ export async function requireNoOwner(options: StoreOptions, { exceptMigration = 
       if (exceptMigration && session.migrating) return;
       throw new TierlineError(
         "TAKEOVER_REQUIRED",
-        "Another writer has this store open, or crashed, and writing here would stop it. Nothing was changed. Stop it, or write through its server (--url); if it is gone, use takeover (--takeover), which loses nothing.",
+        `Another writer has this store open, or crashed, and writing here would stop it. Nothing was changed. Stop it${exceptMigration ? "" : ", or write through its server (--url)"}; if it is gone, use takeover (--takeover), which loses nothing.`,
       );
     });
   });
