@@ -33,7 +33,7 @@ interface Head extends StreamRef {
  * is synchronous, and throws before it has written anything.
  */
 export class Sequencer {
-  readonly #bySlot: (Head | undefined)[] = [];
+  readonly #bySlot: Record<number, Head> = {};
   readonly #byName = new Map<string, Head>();
   #nextSlot: number;
 

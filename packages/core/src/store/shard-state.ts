@@ -21,8 +21,8 @@ const MAX_EDITS_BETWEEN_LISTINGS = 1000;
 
 /** A shard's streams as of some position in its log. Live writes, recovery and followers all use `apply`. */
 export class ShardState {
-  /** With holes. An array is looked up faster than a map, and becomes one by itself when it is sparse. */
-  readonly bySlot: (StreamState | undefined)[] = [];
+  /** Not a map: V8 keeps whole-number keys in an array while they are dense, which is much faster to look up. */
+  readonly bySlot: Record<number, StreamState> = {};
   readonly byName = new Map<string, StreamState>();
   readonly pieces = new PieceList();
   /** Of the next group. */

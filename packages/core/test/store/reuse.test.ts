@@ -27,13 +27,14 @@ async function readAndCheck(stream, index, count) {
 
 /** A binding that stores the very buffers that it is given, and lends them out. */
 function sharing() {
-  const chunks = intercept(new MemoryChunkStorage());
+  const inner = new MemoryChunkStorage();
   const kept = new Map();
-  const { create, read } = chunks;
-  chunks.create = (name, data) => create(name, data).then(() => void kept.set(name, data));
-  chunks.read = async (name, { offset = 0, length = Infinity } = {}) =>
-    read(name, { length: 1 }).then(() => kept.get(name).subarray(offset, offset + length));
-  return chunks;
+  return intercept({
+    ...intercept(inner),
+    create: (name, data) => inner.create(name, data).then(() => void kept.set(name, data)),
+    read: (name, { offset = 0, length = Infinity } = {}) =>
+      inner.read(name, { length: 1 }).then(() => kept.get(name).subarray(offset, offset + length)),
+  });
 }
 
 function copying() {

@@ -85,9 +85,12 @@ test("a reader whose stream is deleted before its last bytes are tiered is told 
   await Promise.all(others.map((other) => other.append("x")));
   for (let count = 0; count < 800; count++) await stream.append("x".repeat(460));
   const [hasBegun, mayGoOn] = [deferred(), deferred()];
-  disk.read = (...call) => {
-    disk.read = nodeDisk.read;
-    return nodeDisk.read(...call).finally(() => (hasBegun.resolve(), mayGoOn.promise));
+  let reads = 0;
+  disk.read = async (...call) => {
+    const bytes = await nodeDisk.read(...call);
+    hasBegun.resolve();
+    if (reads++ === 0) await mayGoOn.promise;
+    return bytes;
   };
   const read = fails(readAll(stream), "STREAM_NOT_FOUND");
   await hasBegun.promise;
