@@ -88,10 +88,17 @@ export async function oneLongStream({ directory, gibibytes }) {
     await Promise.all(Array.from({ length: 16 }, lane));
     await store.close();
   });
-  const reopenSeconds = await seconds(async () => (await stores.tierline(directory)).close());
+  let reopened;
+  const reopenSeconds = await seconds(async () => (reopened = await stores.tierline(directory)));
+  await reopened.close();
   dropFromPageCache(directory);
   const { actual, elapsed } = await readBack("tierline", directory);
-  return { writeSeconds, reopenSeconds, readSeconds: elapsed, check: { expected: written.total, actual } };
+  // What the disk alone takes, which need not grow evenly either.
+  dropFromPageCache(directory);
+  const cat = [directory, "-type", "f", "-exec", "cat", "{}", "+"];
+  const catSeconds = await seconds(() => execFileSync("find", cat, { stdio: "ignore" }));
+  const check = { expected: written.total, actual };
+  return { writeSeconds, reopenSeconds, readSeconds: elapsed, catSeconds, check };
 }
 
 /** Counts every `create` from the first stream's creation to the end of the flush. */
