@@ -6,6 +6,7 @@ export {
   deferred,
   ignore,
   KeyedQueue,
+  Limiter,
   mapConcurrently,
   Notifier,
   nextTurn,

@@ -157,6 +157,6 @@ export class Transfer {
       what: "The upload",
       signal: this.aborted,
     };
-    return slots.run(bytes, () => withDeadline(deadline, work));
+    return slots.run(() => withDeadline(deadline, work), bytes);
   }
 }

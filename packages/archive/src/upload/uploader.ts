@@ -1,8 +1,8 @@
 import { type Context, TierlineError } from "@tierline/core";
-import { hasCapability, ignore, requireCapability, withDeadline } from "@tierline/core/toolkit";
+import { hasCapability, ignore, Limiter, requireCapability, withDeadline } from "@tierline/core/toolkit";
 import type { BlobSettings } from "../options.js";
 import { Backlog } from "./backlog.js";
-import { BufferBudget, MAX_RUN_BYTES, UploadSlots } from "./memory.js";
+import { BufferBudget, MAX_RUN_BYTES } from "./memory.js";
 import { SpillFile } from "./spill-file.js";
 
 // The rest of the budget is for buffers that are done with, which the garbage collector frees only later.
@@ -67,7 +67,7 @@ function tooLarge(size: number, limit: number): TierlineError {
 /** What all the blobs of one producer share. */
 export class Uploader {
   readonly buffers: BufferBudget;
-  readonly slots: UploadSlots;
+  readonly slots: Limiter;
   /** How many bytes of records are framed and compressed together. */
   readonly runBytes: number;
   readonly #cleanups = new Backlog();
@@ -84,7 +84,7 @@ export class Uploader {
       plan.blockBytes,
       context.clock,
     );
-    this.slots = new UploadSlots(settings.uploadConcurrency, settings.memoryBudgetBytes * IN_FLIGHT_SHARE);
+    this.slots = new Limiter(settings.uploadConcurrency, settings.memoryBudgetBytes * IN_FLIGHT_SHARE);
     this.runBytes = Math.min(
       MAX_RUN_BYTES,
       plan.blockBytes,

@@ -157,24 +157,39 @@ export class Notifier {
   }
 }
 
-/** Runs at most `limit` tasks at once, starting them in the order given. */
+/** Starts tasks in the order given, within a count and a number of bytes. One that is too large runs alone. */
 export class Limiter {
-  #free: number;
-  readonly #waiting: (() => void)[] = [];
+  usedBytes = 0;
+  #running = 0;
+  readonly #waiting = new Set<{ bytes: number; start: () => void }>();
 
-  constructor(limit: number) {
-    this.#free = limit;
-  }
+  constructor(
+    private readonly concurrency: number,
+    private readonly limitBytes = Infinity,
+  ) {}
 
-  async run<T>(task: () => Promise<T>): Promise<T> {
-    if (this.#free > 0) this.#free--;
-    else await new Promise<void>((resolve) => this.#waiting.push(resolve));
+  async run<T>(task: () => Promise<T>, bytes = 0): Promise<T> {
+    await new Promise<void>((start) => {
+      this.#waiting.add({ bytes, start });
+      this.#admit();
+    });
     try {
       return await task();
     } finally {
-      const next = this.#waiting.shift();
-      if (next) next();
-      else this.#free++;
+      this.#running--;
+      this.usedBytes -= bytes;
+      this.#admit();
+    }
+  }
+
+  #admit(): void {
+    for (const next of this.#waiting) {
+      const fits = this.#running < this.concurrency && this.usedBytes + next.bytes <= this.limitBytes;
+      if (!fits && this.#running > 0) return;
+      this.#waiting.delete(next);
+      this.#running++;
+      this.usedBytes += next.bytes;
+      next.start();
     }
   }
 }
