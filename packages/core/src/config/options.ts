@@ -138,7 +138,7 @@ export const writtenOptions = z.strictObject({
   memoryBudgetBytes: size
     .pipe(atLeast(MIB))
     .prefault("128MiB")
-    .describe("Memory for caches and buffers; at least 1MiB"),
+    .describe("For caches and waiting appends, not uploads; at least 1MiB"),
   logBudgetBytes: size
     .pipe(atLeast(64 * KIB))
     .prefault("1GiB")
