@@ -24,10 +24,13 @@ test("lag equals what the broker's offsets say", { timeout: 300_000 }, async () 
   await Promise.all([admin.connect(), producer.connect()]);
   onTestFinished(() => admin.disconnect());
   onTestFinished(() => producer.disconnect());
-  const messages = [30, 20, 10, 10].flatMap((count, partition) =>
-    Array.from({ length: count }, () => ({ partition, value: "x" })),
-  );
-  await producer.send({ topic, messages });
+  // One partition at a time: when a new one is not ready, kafkajs sends the whole request again.
+  for (const [partition, count] of [30, 20, 10, 10].entries()) {
+    await producer.send({
+      topic,
+      messages: Array.from({ length: count }, () => ({ partition, value: "x" })),
+    });
+  }
   const commits = ["12", "20", "2"].map((offset, partition) => ({ partition, offset }));
   await admin.setOffsets({ groupId, topic, partitions: commits });
   await admin.deleteTopicRecords({
