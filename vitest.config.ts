@@ -1,8 +1,26 @@
+import { readFileSync, statfsSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { dirname, resolve } from "node:path";
 import { defineConfig } from "vitest/config";
 
 const SOURCE = /(?<=\/packages\/[^/]+\/)src(?=\/)/;
+
+/** Whether Linux has a folder in memory that may hold programs, with room for all that the tests write. */
+function hasMemoryFolder() {
+  if (process.platform !== "linux") return false;
+  if (!/ \/dev\/shm tmpfs rw(?!.*noexec)/.test(readFileSync("/proc/mounts", "utf8"))) return false;
+  const { bavail, bsize } = statfsSync("/dev/shm");
+  return Math.min(bavail * bsize, process.availableMemory()) > 6 * 2 ** 30;
+}
+
+/** For `npm test`. The service tests use the disk, and may need the machine's certificates to install things. */
+const quick = {
+  // A killed process leaves the same files there as on a disk, and a sync costs nothing.
+  ...(!process.env.TMPDIR && hasMemoryFolder() && { TMPDIR: "/dev/shm" }),
+  // Both shorten the start of each process that a test spawns. Node 20 has no compile cache.
+  NODE_EXTRA_CA_CERTS: "",
+  NODE_COMPILE_CACHE: resolve(import.meta.dirname, "node_modules/.cache/compiled"),
+};
 
 export default defineConfig({
   plugins: [
@@ -26,11 +44,13 @@ export default defineConfig({
     maxWorkers: Math.min(availableParallelism() + 1, 4),
     testTimeout: 180_000,
     hookTimeout: 120_000,
+    expect: { poll: { timeout: 30_000 } },
     projects: [
       {
         extends: true,
         test: {
           name: "node",
+          env: quick,
           include: ["{packages/*/test,test}/**/*.test.ts"],
           exclude: ["**/*.{services,alone}.test.ts", "**/node_modules/**"],
           // Loading and compiling the packages again for each file would take a third of the run.
@@ -38,7 +58,10 @@ export default defineConfig({
         },
       },
       // These change what a whole process shares, such as its timers.
-      { extends: true, test: { name: "node-alone", include: ["{packages/*/test,test}/**/*.alone.test.ts"] } },
+      {
+        extends: true,
+        test: { name: "node-alone", env: quick, include: ["{packages/*/test,test}/**/*.alone.test.ts"] },
+      },
       {
         extends: true,
         test: { name: "services", include: ["{packages/*/test,test}/**/*.services.test.ts"] },

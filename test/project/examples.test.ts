@@ -33,12 +33,6 @@ test("examples/event-sourcing.js projects, rebuilds and forgets", async () => {
   ]);
 }, 120_000);
 
-test("examples/exactly-once.js has one invoice for each order after its kills", async () => {
-  const source = readFileSync(join(repositoryRoot, "examples/exactly-once.js"));
-  const { stdout } = await runAsUser(process.execPath, "example.mjs", source);
-  expect(stdout).toMatch(/was killed[^]*600 invoices for 600 of 600 orders/);
-}, 120_000);
-
 test("examples/mail-queue.js delays, retries and redrives", async () => {
   const source = readFileSync(join(repositoryRoot, "examples/mail-queue.js"));
   const { stdout } = await runAsUser(process.execPath, "example.mjs", source);

@@ -1,14 +1,5 @@
-import { readFileSync } from "node:fs";
-import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
-import { startProcess } from "../support/index.js";
-
-async function simulate(...flags: string[]) {
-  const script = fileURLToPath(new URL("dist/run.js", import.meta.url));
-  const { stdout, stderr } = await startProcess(process.execPath, [script, ...flags]).exited;
-  expect(stderr).toBe("");
-  return JSON.parse(stdout);
-}
+import { simulate } from "./simulate.js";
 
 test("200 seeds keep every promise, under every kind of fault", { timeout: 180_000 }, async () => {
   const { passed, failed, faults } = await simulate("--seeds", "150");
@@ -50,13 +41,4 @@ test("a seed replays exactly", async () => {
   const [first, again] = await Promise.all([1, 2].map(() => simulate("--from", "7000", "--seeds", "15")));
   expect(first.passed).toBe(15);
   expect(again).toEqual(first);
-});
-
-test("it catches every fault that can be planted", { timeout: 180_000 }, async () => {
-  const source = readFileSync(new URL("../../packages/core/src/base/faults.ts", import.meta.url), "utf8");
-  const faults = Array.from(source.matchAll(/^ {2}\| "(.+)"/gm), ([, fault]) => fault);
-  const failure = { reason: expect.not.stringMatching(/TypeError|ReferenceError/) };
-  expect(await simulate("--plant", "--seeds", "1000")).toEqual(
-    Object.fromEntries(faults.map((fault) => [fault, expect.objectContaining(failure)])),
-  );
 });

@@ -1,17 +1,10 @@
-import {
-  cpSync,
-  existsSync,
-  lstatSync,
-  readdirSync,
-  rmSync,
-  symlinkSync,
-  truncateSync,
-  writeFileSync,
-} from "node:fs";
+import { cpSync, lstatSync, rmSync, symlinkSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test, vi } from "vitest";
+import { expect, test } from "vitest";
 import { filesIn, noise, using } from "../../packages/core/test/tools/support.js";
 import { runCli, startCli, temporaryDirectory } from "../support/index.js";
+
+const killer = new URL("killer.js", import.meta.url);
 
 async function setUp(fill, target = {}) {
   const cwd = temporaryDirectory();
@@ -30,14 +23,9 @@ test.each([{}, { dataDir: "b-log" }])("migrate goes on after SIGKILL, with %j", 
     { ...target, chunkSizeBytes: "1MiB", logBudgetBytes: "2MiB" },
   );
   const args = ["migrate", "--from", "a.json", "--to", "b.json", "--json"];
-  const first = startCli(args, { cwd });
   // Without a data directory it writes a remote log, whose objects keep such large records.
-  const folder = join(cwd, "b/store/shards/0000", target.dataDir ? "data" : "wal/log");
-  await vi.waitUntil(() => existsSync(folder) && readdirSync(folder).length > 12, {
-    timeout: 50_000,
-    interval: 2,
-  });
-  expect((await first.stop("SIGKILL")).signal).toBe("SIGKILL");
+  const env = { NODE_OPTIONS: `--import=${killer}`, KILL_IN: target.dataDir ? "/data/" : "/wal/log/" };
+  expect((await startCli(args, { cwd, env }).exited).signal).toBe("SIGKILL");
 
   const report = JSON.parse((await run(...args)).stdout);
   expect(report.parity).toMatchObject({ equal: true, records: 64 });
