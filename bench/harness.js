@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { execFileSync, fork } from "node:child_process";
 import { once } from "node:events";
+import { readFileSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { temporaryDirectory } from "../test/support/temporary.js";
 
@@ -10,13 +11,24 @@ import { temporaryDirectory } from "../test/support/temporary.js";
  * `check` compares what was written with what was read back. Every other field is a figure.
  */
 
+/** The figures of a comparison that was left out. Whatever is computed from them is NaN too. */
+const UNMEASURED = new Proxy({}, { get: () => Number.NaN });
+
 /** What a suite's default export is given. */
 export class Bench {
   /** @type {{ label: string, met: boolean }[]} */
   targets = [];
+  /** @type {string[]} */
+  compared = [];
+  /** @type {string[]} */
+  leftOut = [];
 
-  /** @param {{ quick?: boolean, rounds?: number, print?: (line: string) => void }} options */
-  constructor({ quick = false, rounds, print = console.log }) {
+  /**
+   * With `only`, a comparison runs if its title holds one of those texts.
+   * @param {{ quick?: boolean, rounds?: number, only?: string[], print?: (line: string) => void }} options
+   */
+  constructor({ quick = false, rounds, only = [""], print = console.log }) {
+    this.only = only;
     this.quick = quick;
     this.rounds = rounds;
     this.print = print;
@@ -30,6 +42,9 @@ export class Bench {
    * @returns {Promise<Record<string, Record<string, number>>>}
    */
   async compare(title, contenders, options = {}) {
+    const isWanted = this.only.some((text) => title.includes(text));
+    (isWanted ? this.compared : this.leftOut).push(title);
+    if (!isWanted) return mapValues(contenders, () => UNMEASURED);
     const rounds = this.rounds ?? (this.quick ? 1 : (options.rounds ?? 3));
     const names = Object.keys(contenders);
     const samples = Object.fromEntries(names.map((name) => [name, {}]));
@@ -58,6 +73,7 @@ export class Bench {
    * @param {{ atLeast: number } | { atMost: number }} bound
    */
   target(label, value, bound) {
+    if (this.#restsOnLeftOut(value)) return;
     const isFloor = "atLeast" in bound;
     const limit = isFloor ? bound.atLeast : bound.atMost;
     const met = Number.isFinite(value) && (isFloor ? value >= limit : value <= limit);
@@ -72,7 +88,12 @@ export class Bench {
    * @param {number} value
    */
   report(label, value) {
-    this.print(`          ${label}: ${format(value)}`);
+    if (!this.#restsOnLeftOut(value)) this.print(`          ${label}: ${format(value)}`);
+  }
+
+  /** @param {number} value */
+  #restsOnLeftOut(value) {
+    return this.leftOut.length > 0 && Number.isNaN(value);
   }
 
   /**
@@ -103,11 +124,15 @@ export class Bench {
  * @param {string | URL} moduleUrl
  * @param {string} exportName
  * @param {Record<string, unknown>} [parameters]
+ * @param {{ oneCore?: boolean }} [options] `oneCore` pins all of its threads to one core, and needs Linux's taskset.
  * @returns {Contender}
  */
-export function isolated(moduleUrl, exportName, parameters = {}) {
+export function isolated(moduleUrl, exportName, parameters = {}, { oneCore = false } = {}) {
   return async (setting) => {
-    const child = fork(new URL("contender.js", import.meta.url), { serialization: "advanced" });
+    const child = fork(new URL("contender.js", import.meta.url), {
+      serialization: "advanced",
+      ...(oneCore && { execPath: "taskset", execArgv: ["-c", firstAllowedCore(), process.execPath] }),
+    });
     let outcome;
     child.once("message", (message) => {
       outcome = message;
@@ -117,6 +142,10 @@ export function isolated(moduleUrl, exportName, parameters = {}) {
     if (code !== 0 || !outcome) throw new Error(`${exportName} ended with ${signal ?? code} and no result.`);
     return outcome;
   };
+}
+
+function firstAllowedCore() {
+  return /Cpus_allowed_list:\s*(\d+)/.exec(readFileSync("/proc/self/status", "utf8"))[1];
 }
 
 /**

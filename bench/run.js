@@ -1,4 +1,4 @@
-// npm run bench -- [SUITE...] [--quick] [--rounds N] [--dir DIRECTORY]
+// npm run bench -- [SUITE...] [--only TEXT]... [--quick] [--rounds N] [--dir DIRECTORY]
 import { mkdirSync, readdirSync } from "node:fs";
 import { availableParallelism, cpus } from "node:os";
 import { join, resolve } from "node:path";
@@ -12,7 +12,12 @@ function refuse(message) {
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
-  options: { quick: { type: "boolean" }, rounds: { type: "string" }, dir: { type: "string" } },
+  options: {
+    only: { type: "string", multiple: true },
+    quick: { type: "boolean" },
+    rounds: { type: "string" },
+    dir: { type: "string" },
+  },
 });
 if (!/^[1-9]\d*$/.test(values.rounds ?? "1")) refuse("--rounds takes a whole number, from 1.");
 
@@ -32,7 +37,11 @@ process.once("SIGINT", () => process.exit(130));
 console.log(`Node ${process.version}, ${availableParallelism()} cores (${cpus()[0]?.model})`);
 if (values.quick) console.log("A quick run: its figures are rough.");
 
-const bench = new Bench({ quick: values.quick, rounds: values.rounds && Number(values.rounds) });
+const bench = new Bench({
+  only: values.only,
+  quick: values.quick,
+  rounds: values.rounds && Number(values.rounds),
+});
 const broken = [];
 for (const name of positionals.length > 0 ? positionals : suites) {
   console.log(`\n== ${name}`);
@@ -43,6 +52,10 @@ for (const name of positionals.length > 0 ? positionals : suites) {
     broken.push(name);
   }
 }
+
+const unmatched = values.only?.find((text) => !bench.compared.some((title) => title.includes(text)));
+if (unmatched !== undefined && broken.length === 0)
+  refuse(`No comparison has "${unmatched}" in its title. These were left out:\n${bench.leftOut.join("\n")}`);
 
 const missed = bench.targets.filter(({ met }) => !met);
 console.log(`\nTargets: ${bench.targets.length - missed.length} met, ${missed.length} missed`);

@@ -2,10 +2,18 @@ import { isolated } from "../harness.js";
 
 const workloads = new URL("append/workloads.js", import.meta.url);
 
-const RACES = [
+const SMALL = [
   { title: "100 B, 1 in flight", atLeast: 1, size: 100, inFlight: 1 },
   { title: "100 B, 64 in flight", atLeast: 1.5, size: 100, inFlight: 64 },
   { title: "100 B, 4,096 in flight", atLeast: 2.5, size: 100, inFlight: 4096 },
+];
+const RACES = [
+  ...SMALL,
+  ...SMALL.map((race) => ({
+    ...race,
+    title: `${race.title.replace(",", " with")}, on one core`,
+    oneCore: true,
+  })),
   { title: "1 MiB, 16 in flight", atLeast: 1.3, size: 2 ** 20, inFlight: 16 },
   { title: "100 B in batches of 1,000, 16 in flight", atLeast: 4, size: 100, inFlight: 16, batch: 1000 },
   { title: "Replay of 100 B records", atLeast: 2, workload: "replay" },
@@ -13,12 +21,13 @@ const RACES = [
 
 /** @param {import("../harness.js").Bench} bench */
 export default async function (bench) {
-  for (const { title, atLeast, workload = "appends", ...parameters } of RACES) {
+  for (const { title, atLeast, workload = "appends", oneCore, ...parameters } of RACES) {
     const contenders = ["tierline", "sqlite", "leveldb"].map((contender) => [
       contender,
-      isolated(workloads, workload, { contender, ...parameters }),
+      isolated(workloads, workload, { contender, ...parameters }, { oneCore }),
     ]);
-    if (workload === "appends") contenders.push(["disk", isolated(workloads, "bareWrites", parameters)]);
+    if (workload === "appends")
+      contenders.push(["disk", isolated(workloads, "bareWrites", parameters, { oneCore })]);
     const { tierline, sqlite, leveldb, disk } = await bench.compare(title, Object.fromEntries(contenders));
     bench.target(
       `${title}: ours / the best peer`,

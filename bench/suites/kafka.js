@@ -15,16 +15,21 @@ const FLUSHING = { "log.flush.interval.messages": 1 };
 /** @param {import("../harness.js").Bench} bench */
 export default async function (bench) {
   const contender = (parameters) => isolated(import.meta.url, "produce", parameters);
-  const contenders = {
-    "tierline serve": contender({ client: "node" }),
-    "Kafka, flushing every message, from Node": contender({ client: "node", kafka: FLUSHING }),
-    "Kafka, flushing every message, from Java": contender({ client: "java", kafka: FLUSHING }),
-    "Kafka, default flushing, from Node": contender({ client: "node", kafka: {} }),
-    "Kafka, default flushing, from Java": contender({ client: "java", kafka: {} }),
-  };
+  const { tierline, java } = await bench.compare(
+    "100 B to one partition, synced, beside Kafka's Java client: records a second, by appends in flight",
+    { tierline: contender({ client: "node" }), java: contender({ client: "java", kafka: FLUSHING }) },
+    { rounds: 1 },
+  );
+  bench.target("4,096 in flight: ours / Kafka's, flushing", tierline["at 4096"] / java["at 4096"], {
+    atLeast: 1.2,
+  });
   await bench.compare(
-    "100 B to one partition, acks=all: records a second, by appends in flight",
-    contenders,
+    "The same in Kafka's other settings",
+    {
+      "Flushing every message, from Node": contender({ client: "node", kafka: FLUSHING }),
+      "Default flushing (not durable), from Node": contender({ client: "node", kafka: {} }),
+      "Default flushing (not durable), from Java": contender({ client: "java", kafka: {} }),
+    },
     { rounds: 1 },
   );
 }
@@ -36,13 +41,16 @@ export async function produce({ directory, quick, client, kafka }) {
   const topics = await (kafka ? connectKafka({ brokers: server.brokers }) : connect(server.url));
   try {
     const topic = await topics.createTopic(TOPIC, { partitions: 1 });
-    // Long enough for a JVM to compile the request path.
-    const warmUp = { inFlight: 8, durationMs: quick ? 2000 : 12_000 };
+    // Long enough for a JVM to compile the paths of a request and of a record.
+    const warmUps = [
+      { inFlight: 8, durationMs: quick ? 2000 : 9000 },
+      { inFlight: 4096, durationMs: quick ? 1000 : 3000 },
+    ];
     const timed = [1, 64, 4096].map((inFlight) => ({ inFlight, durationMs: quick ? 1000 : 3000 }));
-    const steps = [warmUp, ...timed];
+    const steps = [...warmUps, ...timed];
     const results = await (client === "java" ? fromJava(server, steps) : fromNode(topic, steps));
     const rates = results
-      .slice(1)
+      .slice(warmUps.length)
       .map(({ count, elapsed }, index) => [`at ${timed[index].inFlight}`, count / elapsed]);
     const [{ nextOffset }] = await topic.bounds();
     const expected = results.reduce((sum, { count }) => sum + count, 0);

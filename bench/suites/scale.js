@@ -21,6 +21,6 @@ export default async function (bench) {
     return growth;
   };
   (await grow("streams", "quietStreams", "streams", 10_000))("reopenSeconds", LINEAR);
-  (await grow("GiB in one stream", "oneLongStream", "gibibytes", 2))("readSeconds", LINEAR);
+  (await grow("GiB in one stream", "oneLongStream", "gibibytes", 2))("readSeconds", { atMost: 11 });
   (await grow("flushes", "manyFlushes", "flushes", 10_000))("reopenSeconds", { atMost: 2 });
 }

@@ -37,6 +37,15 @@ test("a target is missed on the wrong side of its bound, or without a figure", (
   expect(bench.targets.map(({ met }) => met)).toEqual([false, true, true, false, false, true, false]);
 });
 
+test("a comparison that is left out does not run, and sets no target", async () => {
+  const bench = new Bench({ only: ["small"], rounds: 1, print: () => {} });
+  const large = await bench.compare("large ones", { a: () => Promise.reject(new Error("It ran.")) });
+  const small = await bench.compare("small ones", { a: async () => ({ check, rate: 1 }) });
+  bench.target("large", large.a.rate / small.a.rate, { atLeast: 2 });
+  bench.target("small", small.a.rate, { atLeast: 2 });
+  expect(bench.targets).toEqual([{ label: "small", met: false }]);
+});
+
 test("an isolated contender has its own process and its own peak memory", async () => {
   const url = pathToFileURL(join(temporaryDirectory(), "suite.mjs"));
   writeFileSync(
