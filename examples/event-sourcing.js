@@ -1,5 +1,5 @@
 // Customers' accounts as streams of events: conditional appends, a projection from a feed, rebuilding that
-// projection, and forgetting a customer.
+// projection, and forgetting a customer. docs/guides/event-sourcing.md explains each step.
 //
 //   node examples/event-sourcing.js
 import { mkdtemp, readdir, readFile, rm } from "node:fs/promises";
@@ -35,7 +35,7 @@ async function execute(stream, decide) {
 class Bank {
   /** With a server, give it what `connect(url)` gives. */
   static async open(store) {
-    const events = await store.createFeed("account-events", { prefix: PREFIX });
+    const events = await store.createFeed("all-accounts", { prefix: PREFIX });
     const balances = await store.createStream("balances", { retention: { compact: true } });
     return Object.assign(new Bank(), { store, events, balances });
   }
@@ -66,6 +66,8 @@ class Bank {
   async project() {
     const subscription = await consume(this.events, {
       group: "balances",
+      // By default a failing event would be set aside, and the balance would be wrong.
+      attempts: Infinity,
       handler: async ({ stream, sequenceNumber, value }) => {
         const stored = await this.balances.latest(stream);
         const before = stored && JSON.parse(String(stored.value));

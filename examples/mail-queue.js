@@ -1,4 +1,5 @@
-// A mail queue: one mail is delayed, one is retried, and one dies and is given back.
+// A mail queue inside one process: one mail is delayed, one is retried, and one dies and is given back.
+// docs/guides/job-queues.md builds the same with a server and separate workers.
 //
 //   node examples/mail-queue.js
 import { mkdtemp, rm } from "node:fs/promises";
@@ -7,7 +8,6 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { consume, openStore } from "@tierline/core";
 
-// With a server, use `connect(url)` instead of `openStore`, and run as many workers as you like.
 const dataDir = await mkdtemp(join(tmpdir(), "mail-queue-"));
 const store = await openStore({ dataDir, logLevel: "silent" });
 const mail = await store.createTopic("mail", { retention: { maxAgeMs: "30d" } });

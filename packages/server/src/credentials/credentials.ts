@@ -80,7 +80,7 @@ export class Keyring implements Credentials {
     if (this.#jwt && JWT_SHAPE.test(token)) return this.#jwt.verify(token, hash("sha256", token));
     throw new TierlineError(
       "UNAUTHORIZED",
-      "The token is missing or wrong. Send one of the server's tokens as `Authorization: Bearer TOKEN`.",
+      "The token is missing or wrong. Send one of the server's tokens as `Authorization: Bearer TOKEN`, or give a command TIERLINE_CLIENT_TOKEN.",
     );
   }
 
