@@ -27,6 +27,16 @@ test("a job that blocks the event loop past its lease uses up its attempts", asy
   expect(attempts).toEqual([1, 2]);
 });
 
+test("quick jobs share their writes, even one at a time", async () => {
+  const { store, topic } = await open();
+  await topic.appendBatch(numbers(1000));
+  const calls = vi.spyOn(systemOf(store), "queue");
+  await work(topic, () => {}, { concurrency: 1 });
+  await eventually(() => counts(topic)).toEqual(only());
+  expect(calls.mock.calls.length).toBeGreaterThan(1000 / 33);
+  expect(calls.mock.calls.length).toBeLessThan(1000 / 2);
+});
+
 test("a job that waits for its key does not keep its neighbours' bytes in memory", async () => {
   const { topic } = await open();
   const large = numbers(20).map((key) => ({ key, value: Buffer.alloc(10_000) }));

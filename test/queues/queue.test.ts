@@ -49,6 +49,18 @@ describe.each([
     expect(await topic.groups()).toEqual(["g"]);
   });
 
+  test("jobs that were taken ahead of a slow one come back, with their places and their attempts", async () => {
+    const topic = await create();
+    await topic.appendBatch(numbers(300));
+    const [slow, seen] = [gate(), []];
+    const handler = ({ value }, { attempt }) =>
+      seen.push([text(value), attempt]) === 200 ? slow.opened : undefined;
+    await work(topic, handler, { concurrency: 1 });
+    await eventually(() => counts(topic)).toEqual(only({ running: 1, waiting: 100 }));
+    slow.open();
+    await eventually(() => seen).toEqual(numbers(300).map((value) => [value, 1]));
+  });
+
   test("one slot serves every partition, and is never exceeded", async () => {
     const topic = await create({ partitions: 5 });
     await topic.appendBatch(numbers(40).map((value) => ({ value, partition: value % 5 })));

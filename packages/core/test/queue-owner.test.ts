@@ -30,6 +30,59 @@ function manualClock() {
   };
 }
 
+async function ownerOf(jobs, ordering = "none") {
+  const store = await openStore({ storageImplementation: "memory", logger });
+  onTestFinished(() => store.close());
+  const [stream, clock] = [await store.createStream("jobs"), manualClock()];
+  const owner = new ShardQueues(systemOf(store), 0, createContext({ clock, logger }));
+  onTestFinished(() => owner.close());
+  await stream.appendBatch(jobs);
+  const call = (given) => owner.call(stream, "g", given);
+  await call({ type: "join", ordering });
+  let leases = 0;
+  async function take(options) {
+    const lease = String(++leases);
+    const wanted = { lease, leaseMs: LEASE_MS, count: 1, attempts: 3, allowsSuspect: true, ...options };
+    const reply = await call({ type: "exchange", take: wanted });
+    return reply.jobs.map(({ offset, attempt }) => ({ offset, attempt, lease }));
+  }
+  return { call, take, clock };
+}
+
+test.each([
+  ["crashes", [2, 3]],
+  ["fails", [2, 2, 3]],
+])(
+  "a job that was taken ahead by a worker that crashed, and then %s, has the attempts %j",
+  async (fate, expected) => {
+    const { call, take, clock } = await ownerOf(["first", "ahead"]);
+    const [first] = await take({ ahead: 1 });
+    await call({ type: "exchange", outcomes: [{ ...first, as: "finished" }] });
+    const attempts = [];
+    while (attempts.at(-1) !== 3) {
+      clock.advance(LEASE_MS);
+      await nextTurn();
+      clock.advance(1);
+      const [job] = await take();
+      attempts.push(job.attempt);
+      if (fate === "fails")
+        await call({ type: "exchange", outcomes: [{ ...job, as: "failed", retryAt: 0 }] });
+    }
+    expect(attempts).toEqual(expected);
+  },
+);
+
+test.each([
+  [3, "none", {}],
+  [1, "none", { attempts: 2 }],
+  [1, "none", { inTransaction: true }],
+  [1, "key", {}],
+])("a take of one job and two ahead gets %i (%s, %j)", async (expected, ordering, options) => {
+  const jobs = ["a", "b", "c", "d"].map((key) => ({ key, value: "" }));
+  const { take } = await ownerOf(jobs, ordering);
+  expect(await take({ ahead: 2, ...options })).toHaveLength(expected);
+});
+
 test.each([
   ["none", 1],
   ["none", 2],

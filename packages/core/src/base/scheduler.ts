@@ -46,6 +46,11 @@ export class KeyedScheduler<Item> {
     else this.#makeReady(place);
   }
 
+  /** What `take` would give. */
+  get next(): Item | undefined {
+    return this.#firstReady?.item;
+  }
+
   /** What has been ready longest. End each turn with one call of `finish` or `putBack`, however much later. */
   take(): Turn<Item> | undefined {
     const place = this.#firstReady;
@@ -69,6 +74,15 @@ export class KeyedScheduler<Item> {
   /** Makes the item ready again, still ahead of the rest of its key. */
   putBack(turn: Turn<Item>): void {
     this.#makeReady(turn as Place<Item>);
+  }
+
+  /** Undoes `take`. */
+  putFirst(turn: Turn<Item>): void {
+    const place = turn as Place<Item>;
+    place.nextReady = this.#firstReady;
+    this.#firstReady = place;
+    this.#lastReady ??= place;
+    this.#onReady();
   }
 
   #addLane(key: Key): Lane<Item> {

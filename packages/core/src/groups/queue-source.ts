@@ -1,3 +1,4 @@
+import { ignore } from "../base/async.js";
 import { leaseLost } from "../queues/checks.js";
 import type { LeasedJob, Outcome } from "../streams/queue-calls.js";
 import type { TopicQueue } from "../topics/queue.js";
@@ -8,6 +9,11 @@ export class Source {
   /** From when a job is taken until the owner has its outcome. */
   readonly attempts = new Set<Attempt>();
   ended: (readonly [Attempt, Outcome])[] = [];
+  /** Taken ahead, and waiting for one of this partition's running jobs to end. */
+  readonly ahead: Attempt[] = [];
+  /** By the monotonic clock. Then they are given back. */
+  aheadUntil = 0;
+  cancelAheadTimer = ignore;
   /** Of a take that got no answer. Using it again gives its jobs back. */
   unanswered: string | undefined;
   suspect: Attempt | undefined;

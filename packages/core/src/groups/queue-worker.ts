@@ -2,7 +2,7 @@ import { deferred, ignore, sleep } from "../base/async.js";
 import { randomId } from "../base/clock.js";
 import { codeOf, hasCode, messageOf, TierlineError } from "../base/errors.js";
 import { backoffMs } from "../base/retry.js";
-import type { Outcome, QueueOrdering } from "../streams/queue-calls.js";
+import type { QueueOrdering } from "../streams/queue-calls.js";
 import { FATAL_CODES } from "../topics/consumer.js";
 import type { MembershipOptions, Subscription } from "../topics/contract.js";
 import { POLL_MS, type TopicQueue } from "../topics/queue.js";
@@ -14,6 +14,13 @@ const RENEWALS_PER_LEASE = 3;
 const MAX_TICK_MS = 3000;
 /** How long a stop without jobs waits for owners that do not answer. */
 const FAREWELL_MS = 3000;
+/** A job that is quicker than this costs less than the write that takes it, so such jobs are taken ahead. */
+const QUICK_MS = 1;
+/** One is taken ahead for so many quick ones in a row, since each slow one costs a write to give them back. */
+const QUICK_JOBS_PER_AHEAD = 4;
+const MAX_AHEAD = 32;
+/** How long a job that was taken ahead waits for a slow one, before other workers may have it. */
+const MAX_AHEAD_MS = 50;
 
 export interface QueueWorkerOptions extends JobOptions {
   concurrency: number;
@@ -37,6 +44,7 @@ export class QueueWorker {
   readonly #ended = new AbortController();
   #room: number;
   #takes = 0;
+  #quickInARow = 0;
   #isScheduled = false;
   #isLooking = false;
   #stoppedAt: number | undefined;
@@ -85,12 +93,14 @@ export class QueueWorker {
     const { leaseMs, attempts, exactlyOnce, context } = this.options;
     const { ended, unanswered } = source;
     const lease = unanswered ?? `${this.#id}-${++this.#takes}`;
+    const ahead = Math.min(MAX_AHEAD, Math.floor(this.#quickInARow / QUICK_JOBS_PER_AHEAD));
     const take =
       count > 0 || unanswered
         ? {
             lease,
             leaseMs,
             count,
+            ahead: count > 0 && source.ahead.length === 0 ? ahead : 0,
             attempts,
             allowsSuspect: !source.suspect,
             inTransaction: exactlyOnce || undefined,
@@ -113,8 +123,12 @@ export class QueueWorker {
       source.lose(reply.lost);
       for (const [attempt] of ended) source.attempts.delete(attempt);
       const mayStart = this.#stoppedAt === undefined && context.clock.monotonic() < validUntil;
-      for (const job of reply.jobs)
-        void this.#run(source, new Attempt(source.partition, job, lease, validUntil), mayStart);
+      const taken = reply.jobs.map((job) => new Attempt(source.partition, job, lease, validUntil));
+      for (const attempt of taken) source.attempts.add(attempt);
+      if (mayStart) {
+        if (taken.length > count) this.#keepAhead(source, taken.splice(count), validUntil);
+        for (const attempt of taken) void this.#run(source, attempt);
+      } else this.#giveBack(source, taken);
       if (reply.hasMore) this.#promising.add(source);
       else if (count > 0) void this.#wait(source);
     } catch (error) {
@@ -129,25 +143,55 @@ export class QueueWorker {
     this.#schedule();
   }
 
-  async #run(source: Source, attempt: Attempt, mayStart: boolean): Promise<void> {
-    const { job, lease } = attempt;
-    source.attempts.add(attempt);
-    if (job.isSuspect) source.suspect = attempt;
+  /** Goes on with the jobs that were taken ahead. */
+  async #run(source: Source, first: Attempt): Promise<void> {
+    const { clock } = this.options.context;
     this.#room--;
-    try {
-      const outcome: Outcome = mayStart
-        ? await attempt.run(this.queue, this.options)
-        : { as: "unstarted", offset: job.offset, lease };
-      source.ended.push([attempt, outcome]);
-      this.#owed.add(source);
-    } catch (error) {
-      source.attempts.delete(attempt);
-      this.#report(error);
+    for (let attempt: Attempt | undefined = first; attempt; attempt = this.#nextAhead(source)) {
+      const startedAt = clock.monotonic();
+      if (attempt.job.isSuspect) source.suspect = attempt;
+      try {
+        const outcome = await attempt.run(this.queue, this.options);
+        source.ended.push([attempt, outcome]);
+        this.#owed.add(source);
+      } catch (error) {
+        source.attempts.delete(attempt);
+        this.#report(error);
+      }
+      if (source.suspect === attempt) source.suspect = undefined;
+      this.#quickInARow = clock.monotonic() - startedAt < QUICK_MS ? this.#quickInARow + 1 : 0;
+      this.#schedule();
     }
-    if (source.suspect === attempt) source.suspect = undefined;
     this.#room++;
     // Its key has passed on.
     this.#promising.add(source);
+  }
+
+  #keepAhead(source: Source, attempts: readonly Attempt[], validUntil: number): void {
+    const { clock } = this.options.context;
+    source.ahead.push(...attempts);
+    source.aheadUntil = Math.min(clock.monotonic() + MAX_AHEAD_MS, validUntil);
+    source.cancelAheadTimer = clock.setTimer(
+      () => this.#giveBack(source, source.ahead.splice(0)),
+      MAX_AHEAD_MS,
+    );
+  }
+
+  #nextAhead(source: Source): Attempt | undefined {
+    if (source.ahead.length === 0) return undefined;
+    // A handler that blocks keeps the timer from running.
+    if (this.#stoppedAt !== undefined || this.options.context.clock.monotonic() >= source.aheadUntil)
+      this.#giveBack(source, source.ahead.splice(0));
+    if (source.ahead.length <= 1) source.cancelAheadTimer();
+    return source.ahead.shift();
+  }
+
+  #giveBack(source: Source, attempts: readonly Attempt[]): void {
+    for (const attempt of attempts) {
+      source.ended.push([attempt, { as: "unstarted", offset: attempt.job.offset, lease: attempt.lease }]);
+      this.#owed.add(source);
+      this.#promising.add(source);
+    }
     this.#schedule();
   }
 

@@ -177,8 +177,7 @@ export class Attempt {
 
   #delivery(): JobDelivery {
     const signal = (): AbortSignal => (this.#controller ??= new AbortController()).signal;
-    return {
-      ...(this.#draft && { transaction: this.#draft }),
+    const delivery: JobDelivery = {
       attempt: this.job.attempt,
       get signal() {
         return signal();
@@ -194,6 +193,7 @@ export class Attempt {
         this.#verdict = { error, isFinal: true };
       },
     };
+    return this.#draft ? Object.assign(delivery, { transaction: this.#draft }) : delivery;
   }
 
   #report({ error, retryAt }: Verdict, group: string, { context, counters, onError }: JobOptions): void {

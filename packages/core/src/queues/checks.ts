@@ -20,6 +20,7 @@ const take = z.object({
   lease: id,
   leaseMs,
   count: whole,
+  ahead: whole.optional(),
   attempts: whole.min(1),
   allowsSuspect: z.boolean(),
   inTransaction: z.boolean().optional(),

@@ -1,6 +1,7 @@
 import { ignore, SerialQueue } from "../base/async.js";
 import type { Context } from "../base/context.js";
 import { deadJobRows, heldJobRows, type QueueHead } from "../streams/keyspace.js";
+import { copyOf } from "../streams/pages.js";
 import type { LeasedJob, Outcome, QueueCall, QueueReply, Take, TakenJob } from "../streams/queue-calls.js";
 import { MAX_RUNNING_JOBS } from "./checks.js";
 import { Intake } from "./intake.js";
@@ -13,6 +14,8 @@ const MAX_TAKE_BYTES = 4 * 1024 * 1024;
 /** How long a take waits for what is stored to be read. */
 const CATCH_UP_MS = 1000;
 const CLOCK_CHECK_MS = 10_000;
+/** One that a crash may cost a job that was taken ahead, one whose failure gives that back, and the last. */
+const MIN_ATTEMPTS_AHEAD = 3;
 
 /** `undefined` where the lease lapsed. */
 type Ending = readonly [job: Job, outcome: Outcome | undefined];
@@ -162,12 +165,15 @@ export class Engine {
     cancel();
   }
 
-  #take({ lease, leaseMs, count, attempts, allowsSuspect, inTransaction }: Take): TakenJob[] {
+  #take({ lease, leaseMs, count, ahead = 0, attempts, allowsSuspect, inTransaction }: Take): TakenJob[] {
     const jobs: TakenJob[] = [];
     const now = this.context.clock.monotonic();
     const wanted = { allowsSuspect, attempts };
-    for (let bytes = 0; jobs.length < count && bytes < MAX_TAKE_BYTES && this.#canHandOut(); ) {
-      const job = this.#lineup.take(wanted);
+    const most = count + (attempts < MIN_ATTEMPTS_AHEAD || inTransaction ? 0 : ahead);
+    for (let bytes = 0; jobs.length < most && bytes < MAX_TAKE_BYTES && this.#canHandOut(); ) {
+      const isAhead = jobs.length >= count;
+      if (isAhead && !this.#lineup.isNextFresh) break;
+      const job = this.#lineup.take(isAhead ? { attempts, allowsSuspect: false } : wanted);
       if (!job) break;
       const { offset, record } = job;
       const { size, since, lane, lapsed, letter } = job.state;
@@ -180,6 +186,7 @@ export class Engine {
         attempts: taken.attempt,
         lane,
         lapsed,
+        ahead: taken.attempt > 1 ? job.state.ahead : isAhead || undefined,
         letter,
         lease,
         leaseMs,
@@ -188,7 +195,7 @@ export class Engine {
       const row = this.journal.hold(job, state);
       if (inTransaction) taken.row = row;
       if (!record) taken.letter = letter;
-      job.record = undefined;
+      job.record = isAhead && record ? copyOf(record) : undefined;
       this.#intake.pass(offset);
       this.#leases.add(job, now);
       jobs.push(taken);
@@ -209,13 +216,24 @@ export class Engine {
   #endAll(endings: readonly Ending[]): Promise<unknown> | undefined {
     const wasFull = this.#leases.size + endings.length >= MAX_RUNNING_JOBS;
     const revoking: Promise<void>[] = [];
+    const unstarted: Job[] = [];
     for (const [job, outcome] of endings) {
-      if (job.state.inTransaction && outcome?.as !== "committed") revoking.push(this.#revoke(job, outcome));
+      if (job.record && outcome?.as === "unstarted") unstarted.unshift(job);
+      else if (job.state.inTransaction && outcome?.as !== "committed")
+        revoking.push(this.#revoke(job, outcome));
       else this.#end(job, outcome);
     }
+    for (const job of unstarted) this.#putFirst(job);
     this.#intake.wake();
     if (wasFull) this.#lineup.readied.notify();
     return revoking.length > 0 ? Promise.all(revoking) : undefined;
+  }
+
+  /** A job that was taken ahead in vain keeps its place in the line. */
+  #putFirst(job: Job): void {
+    job.state = { ...job.atRest, attempts: 0, ahead: undefined };
+    this.journal.postpone(job, 0);
+    this.#lineup.putFirst(job);
   }
 
   async #revoke(job: Job, outcome: Outcome | undefined): Promise<void> {
@@ -233,6 +251,11 @@ export class Engine {
       job.state = job.atRest;
       if (outcome?.as === "unstarted") job.state.attempts--;
       else job.state.lapsed = outcome ? undefined : true;
+      if (outcome?.as === "failed" && job.state.ahead) {
+        // It fails without killing its worker, so it was hardly what ended an attempt that it may never have had.
+        if (job.state.attempts > 1) job.state.attempts--;
+        job.state.ahead = undefined;
+      }
       const retryAt = outcome?.as === "failed" ? outcome.retryAt : 0;
       if (job.state.lane !== undefined) {
         this.journal.hold(job, { ...job.state, retryAt });

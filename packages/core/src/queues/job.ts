@@ -9,7 +9,7 @@ import type { SystemRecord } from "../streams/system.js";
 export class Job {
   /** Of its row. One that has none lies at or beyond the head's `next`. */
   key: string | undefined;
-  /** Only while it waits to be taken. */
+  /** Only while it waits to be taken, or was taken ahead and so may come back. */
   record: SystemRecord | undefined;
   /** From when it is taken until its key passes on. */
   turn: Turn<Job> | undefined;
@@ -29,8 +29,8 @@ export class Job {
 
   /** Its state without a lease or a pause. */
   get atRest(): JobState {
-    const { size, since, attempts, lane, lapsed, letter } = this.state;
-    return { size, since, attempts, lane, lapsed, letter };
+    const { size, since, attempts, lane, lapsed, ahead, letter } = this.state;
+    return { size, since, attempts, lane, lapsed, ahead, letter };
   }
 }
 

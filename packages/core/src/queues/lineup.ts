@@ -33,6 +33,12 @@ export class Lineup {
     return this.#readyCount < ENOUGH_READY && this.#takenCount < MAX_TAKEN && this.#bytes < this.limitBytes();
   }
 
+  /** The next job has had no attempt, and holds up no key. */
+  get isNextFresh(): boolean {
+    const job = this.#scheduler.next;
+    return job?.record !== undefined && job.state.attempts === 0 && job.state.lane === undefined;
+  }
+
   hasReady(allowsSuspect: boolean): boolean {
     return this.#readyCount > 0 || (allowsSuspect && this.#suspects.length > 0);
   }
@@ -66,6 +72,12 @@ export class Lineup {
     job.turn = turn;
     this.#bytes -= job.state.size + JOB_OVERHEAD_BYTES;
     return job;
+  }
+
+  /** Undoes `take`. */
+  putFirst(job: Job): void {
+    this.#bytes += job.state.size + JOB_OVERHEAD_BYTES;
+    if (job.turn) this.#scheduler.putFirst(job.turn);
   }
 
   release(job: Job): void {

@@ -183,6 +183,8 @@ const jobState = z.object({
   lane: count.optional(),
   /** Its last attempt ended without a word from its worker. */
   lapsed: z.boolean().optional(),
+  /** Its first attempt was taken ahead, and nobody has said that it started. */
+  ahead: z.boolean().optional(),
   letter: z.tuple([count, count]).optional(),
   lease: z.string().optional(),
   leaseMs: count.optional(),

@@ -30,6 +30,8 @@ export interface Take {
   lease: string;
   leaseMs: number;
   count: number;
+  /** Up to so many more, to start when the others end. Only jobs that can spare an attempt are given so. */
+  ahead?: number;
   attempts: number;
   /**
    * A suspect is a job whose worker vanished, and that has one attempt left. A worker runs one at a time, so that a

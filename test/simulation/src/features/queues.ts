@@ -15,9 +15,12 @@ class Jobs implements Workload {
   /** Moments at which an owner counted no unfinished job, and the jobs that it had run by then. */
   readonly #idle: { receipt: Receipt; at: number; jobs: string[] }[] = [];
   readonly #ordering: "key" | undefined;
+  /** Many jobs that mostly take no time, so that workers take some ahead. */
+  readonly #isQuick: boolean;
 
   constructor(private readonly stage: Stage) {
     this.#ordering = stage.dice.pick(["key", undefined]);
+    this.#isQuick = this.#ordering === undefined && stage.dice.chance(0.5);
   }
 
   async audit(owner: Owner): Promise<void> {
@@ -27,7 +30,7 @@ class Jobs implements Workload {
   async playRound(owner: Owner): Promise<void> {
     const { dice } = this.stage;
     if (!this.#working.has(owner) ? dice.chance(0.7) : dice.chance(0.1)) await this.#work(owner);
-    const jobs = Array.from({ length: 1 + dice.below(2) }, () => ({
+    const jobs = Array.from({ length: 1 + dice.below(this.#isQuick ? 12 : 2) }, () => ({
       key: dice.pick(["a", "b"]),
       value: this.stage.nextId(),
       deliverAt: dice.chance(0.25) ? owner.life.clock.now() + dice.below(300) : undefined,
@@ -92,7 +95,7 @@ class Jobs implements Workload {
         if (owner.life.clock.now() < deliverAt) world.fail(owner.name, `${run.job} runs before its time`);
         // A worker that has lost the job may start it as another finishes it.
         if (!signal.aborted) this.#runs.push(run);
-        await owner.life.sleep(dice.pick([1, 1, 10, 100]));
+        if (!this.#isQuick || dice.chance(0.1)) await owner.life.sleep(dice.pick([1, 1, 10, 100]));
         if (dice.chance(0.12)) throw new Error("the job failed");
         run.succeeded = true;
       },
