@@ -8,7 +8,7 @@ import {
 import { invalidArgument, TierlineError } from "@tierline/core/binding";
 import { answered, translate } from "./errors.js";
 import type { AzureBlobSettings } from "./options.js";
-import { classifying } from "./tokens.js";
+import { classifying, isAzureMachine } from "./tokens.js";
 
 type Work<T> = (options: { abortSignal?: AbortSignal }) => Promise<T>;
 
@@ -87,7 +87,8 @@ export async function connect(settings: AzureBlobSettings): Promise<BlobServiceC
     managedIdentityClientId,
     proxyOptions: pipeline.proxyOptions,
   });
-  return new BlobServiceClient(url, classifying(credential, managedIdentityClientId !== undefined), pipeline);
+  const isExpected = managedIdentityClientId !== undefined || isAzureMachine();
+  return new BlobServiceClient(url, classifying(credential, isExpected), pipeline);
 }
 
 function fromConnectionString(text: string, pipeline: StoragePipelineOptions): BlobServiceClient {

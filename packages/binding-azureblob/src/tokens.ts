@@ -1,3 +1,4 @@
+import { readFileSync } from "node:fs";
 import type { TokenCredential } from "@azure/identity";
 import { codeOf, messageOf, TierlineError } from "@tierline/core/binding";
 
@@ -11,11 +12,22 @@ const ISSUER_VARIABLES = [
 /** The SDK wraps most causes in errors of a few classes, and keeps only their words. */
 const REFUSAL = /invalid_(client|grant|request|scope|resource)|unauthorized_client|identity not found/i;
 const OUTAGE =
-  /network_error|temporarily_unavailable|server_error|endpoints_resolution_error|request_timeout/;
+  /network_error|temporarily_unavailable|server_error|endpoints_resolution_error|time(d )?out|ETIMEDOUT|IMDS endpoint/i;
+const ASSET_TAG_FILE = "/sys/class/dmi/id/chassis_asset_tag";
+const AZURE_ASSET_TAG = "7783-7084-3265-9085-8269-3286-77";
 
-/** The credential, with errors that tell an issuer's outage from a refusal. `isNamed` means that an identity was chosen. */
-export function classifying(credential: TokenCredential, isNamed: boolean): TokenCredential {
-  let hasIssuer = isNamed || ISSUER_VARIABLES.some((name) => process.env[name]);
+/** To the SDK, a virtual machine's silent metadata service looks just like a laptop's lack of one. */
+export function isAzureMachine(assetTagFile = ASSET_TAG_FILE): boolean {
+  try {
+    return readFileSync(assetTagFile, "utf8").trim() === AZURE_ASSET_TAG;
+  } catch {
+    return false;
+  }
+}
+
+/** The credential, with errors that tell an issuer's outage from a refusal. `isExpected` means that there should be one. */
+export function classifying(credential: TokenCredential, isExpected: boolean): TokenCredential {
+  let hasIssuer = isExpected || ISSUER_VARIABLES.some((name) => process.env[name]);
   return {
     async getToken(scopes, options) {
       try {
@@ -41,6 +53,7 @@ function mayPass(error: unknown, kind: string, hasIssuer: boolean): boolean {
   const words = `${codeOf(error)} ${messageOf(error)}`;
   if (statusCode === 401 || statusCode === 403 || REFUSAL.test(words)) return false;
   if (hasIssuer || !/Authentication|CredentialUnavailable/.test(kind)) return true;
-  // On a machine with no identity at all, the default chain also reports a network error, from its look for one.
-  return kind !== "AggregateAuthenticationError" && OUTAGE.test(words);
+  if (kind !== "AggregateAuthenticationError") return OUTAGE.test(words);
+  // On a machine with no identity at all, the default chain's look for a managed one also meets silence.
+  return words.split("\n").some((line) => OUTAGE.test(line) && !/ManagedIdentityCredential|IMDS/.test(line));
 }

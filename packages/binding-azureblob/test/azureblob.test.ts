@@ -1,5 +1,7 @@
 import { once } from "node:events";
+import { writeFileSync } from "node:fs";
 import { createServer } from "node:http";
+import { join } from "node:path";
 import {
   AggregateAuthenticationError,
   AuthenticationError,
@@ -20,7 +22,8 @@ import {
   openRaw,
   reviewSettings,
 } from "../../../test/bindings/support.js";
-import { startAzurite, startProxy, uniqueName } from "../../../test/support/index.js";
+import { startAzurite, startProxy, temporaryDirectory, uniqueName } from "../../../test/support/index.js";
+import { isAzureMachine } from "../src/tokens.js";
 
 const azurite = await startAzurite();
 const { connectionString, endpoint, accountName, accountKey } = azurite;
@@ -221,7 +224,11 @@ describe("a token that cannot be had", () => {
   const unreachable = new CredentialUnavailableError(
     "ManagedIdentityCredential: Network unreachable. network_error",
   );
-  const noneInChain = new AggregateAuthenticationError([unreachable], "ChainedTokenCredential failed");
+  const silent = new CredentialUnavailableError(
+    "ManagedIdentityCredential: Authentication failed. Message Attempted to use the IMDS endpoint, but it is not available.",
+  );
+  const chainOf = (...errors) => new AggregateAuthenticationError(errors, "ChainedTokenCredential failed");
+  const noneInChain = chainOf(unreachable);
   const required = (message) => new AuthenticationRequiredError({ scopes: [], message });
   const passing = { code: "STORAGE_UNAVAILABLE", retryable: true };
   const final = { code: "ACCESS_DENIED", retryable: false };
@@ -233,10 +240,26 @@ describe("a token that cannot be had", () => {
     ["throttling", new AuthenticationError(429, { error: "unknown" }), passing],
     ["no way to the issuer", required("network_error: Network request failed"), passing],
     ["no way to a managed identity", unreachable, passing],
+    ["a silent managed identity", silent, passing],
+    [
+      "a tool that timed out in a chain",
+      chainOf(silent, new CredentialUnavailableError("Read timed out")),
+      passing,
+    ],
+    ["silence where no identity is expected", chainOf(silent), final],
     ["a wrong secret", required("invalid_client: AADSTS7000215"), final],
     ["no identity at all", noneInChain, final],
   ])("%s", async (_, error, expected) => {
     await expectEveryCallToFail(await openWith(() => Promise.reject(error)), expected);
+  });
+
+  test("is expected on a machine that has Azure's asset tag", () => {
+    const file = join(temporaryDirectory(), "tag");
+    expect(isAzureMachine(file)).toBe(false);
+    writeFileSync(file, "Default string\n");
+    expect(isAzureMachine(file)).toBe(false);
+    writeFileSync(file, "7783-7084-3265-9085-8269-3286-77\n");
+    expect(isAzureMachine(file)).toBe(true);
   });
 
   test("from a chain that has given one before is an outage", async () => {

@@ -1,14 +1,11 @@
 import { S3Client, type S3ClientConfig } from "@aws-sdk/client-s3";
 import { messageOf, TierlineError } from "@tierline/core/binding";
 import { translate } from "./errors.js";
+import { expectsIssuer } from "./issuer.js";
 import type { S3Settings } from "./options.js";
 
-/** Each names a service that the SDK's chain asks for credentials. */
-const ISSUER_VARIABLES = [
-  "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-  "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-  "AWS_EC2_METADATA_SERVICE_ENDPOINT",
-];
+/** How many times `connectTimeoutMs` a service that issues credentials has for its answer. */
+const ISSUER_PATIENCE = 5;
 
 /** A connection to one bucket. Its calls fail with Tierline's errors. */
 export class Bucket {
@@ -27,8 +24,7 @@ export class Bucket {
     this.#client = client;
     this.where = `S3 bucket "${settings.bucket}" ${endpoint ? `at ${new URL(endpoint).origin}` : `in ${region}`}`;
     this.isAws = !endpoint || isAwsEndpoint(endpoint);
-    const hasKeys = settings.accessKeyId !== undefined || Boolean(process.env.AWS_ACCESS_KEY_ID);
-    this.#hasIssuer = !hasKeys && ISSUER_VARIABLES.some((name) => process.env[name]);
+    this.#hasIssuer = expectsIssuer(settings);
   }
 
   /** Sends no request. */
@@ -98,17 +94,22 @@ function withoutVersionWarning<T>(work: () => T): T {
   }
 }
 
-function transport({ connectTimeoutMs }: S3Settings) {
+function transport({ connectTimeoutMs }: S3Settings, requestTimeout?: number) {
   // Callers bound their own concurrency, and a wait for a socket would count as a failure to connect.
   const agent = { maxSockets: Infinity };
   return {
     // Core retries.
     maxAttempts: 1,
-    requestHandler: { connectionTimeout: connectTimeoutMs, httpAgent: agent, httpsAgent: agent },
+    requestHandler: {
+      connectionTimeout: connectTimeoutMs,
+      requestTimeout,
+      throwOnRequestTimeout: true,
+      httpAgent: agent,
+      httpsAgent: agent,
+    },
   };
 }
 
-/** `undefined` leaves it to the SDK's chain. */
 async function credentialsOf(
   settings: S3Settings,
   endpoint: string | undefined,
@@ -116,14 +117,18 @@ async function credentialsOf(
 ): Promise<S3ClientConfig["credentials"]> {
   const { accessKeyId, secretAccessKey, sessionToken, roleArn, profile } = settings;
   const given = accessKeyId && secretAccessKey ? { accessKeyId, secretAccessKey, sessionToken } : undefined;
-  if (roleArn === undefined) return given;
+  if (given && roleArn === undefined) return given;
   const { fromNodeProviderChain, fromTemporaryCredentials } = await import("@aws-sdk/credential-providers");
+  // All calls share one request for credentials, which no signal ends. Unanswered, it would hold them up for good.
+  const toIssuer = transport(settings, settings.connectTimeoutMs * ISSUER_PATIENCE);
+  const masterCredentials = given ?? fromNodeProviderChain({ profile, clientConfig: toIssuer });
+  if (roleArn === undefined) return masterCredentials;
   // MinIO and ECS serve STS themselves; AWS has it elsewhere, and the SDK knows where.
   const ownSts = endpoint && !isAwsEndpoint(endpoint) ? endpoint : undefined;
   return fromTemporaryCredentials({
-    masterCredentials: given ?? fromNodeProviderChain({ profile }),
+    masterCredentials,
     params: { RoleArn: roleArn, RoleSessionName: settings.roleSessionName, ExternalId: settings.externalId },
-    clientConfig: { ...transport(settings), region, endpoint: settings.stsEndpoint ?? ownSts },
+    clientConfig: { ...toIssuer, region, endpoint: settings.stsEndpoint ?? ownSts },
   });
 }
 

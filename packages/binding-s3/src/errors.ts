@@ -32,6 +32,8 @@ const WRONG_REGION = [
   "AuthorizationHeaderMalformed",
   "IllegalLocationConstraintException",
 ];
+/** Of a failure to reach single sign-on, the SDK keeps only the words. */
+const SILENCE = /timed out|TimeoutError|ETIMEDOUT|ECONNRE(SET|FUSED)|EAI_AGAIN/i;
 
 interface SdkError {
   name?: string;
@@ -56,8 +58,9 @@ export function translate(error: unknown, where: string, name: string, hasIssuer
     return new TierlineError("STORAGE_NOT_FOUND", message, { details });
   }
   // The SDK's chain gives the same error for an issuer that is down as for having none.
-  if (hasIssuer && (kind === "CredentialsProviderError" || kind === "ExpiredToken")) {
-    const message = `No fresh credentials could be had for ${where}. Try again later, and check the service that issues them.`;
+  const isOutage = kind === "CredentialsProviderError" && (hasIssuer || SILENCE.test(messageOf(error)));
+  if (isOutage || (hasIssuer && kind === "ExpiredToken")) {
+    const message = `No fresh credentials could be had for ${where}. Try again later, and check the service that issues them and this machine's role.`;
     return new TierlineError("STORAGE_UNAVAILABLE", message, { details, retryable: true });
   }
   if (kind === "CredentialsProviderError") {

@@ -1,4 +1,5 @@
 import { once } from "node:events";
+import { writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
 import binding from "@tierline/binding-s3";
@@ -11,6 +12,8 @@ import {
   reviewSettings,
 } from "../../../test/bindings/support.js";
 import { startProxy, temporaryDirectory } from "../../../test/support/index.js";
+import { translate } from "../src/errors.js";
+import { expectsIssuer } from "../src/issuer.js";
 
 // Nothing is behind this proxy: it plays the answers that MinIO cannot be made to give.
 const nowhere = await deadOrigin();
@@ -96,6 +99,59 @@ test("an outage of the credential service passes", async () => {
   await expect(storage.delete("chunk")).rejects.toMatchObject(passing);
   proxy.inject({ status: 204 });
   await storage.delete("chunk");
+});
+
+test.each(["AssumeRole", "AssumeRoleWithWebIdentity"])(
+  "an STS that stays silent on %s is an outage, and is asked again",
+  async (action) => {
+    withoutAwsSettings();
+    let isSilent = true;
+    const { url } = await serve((_, response) => {
+      if (isSilent) return;
+      const keys =
+        "<AccessKeyId>a</AccessKeyId><SecretAccessKey>b</SecretAccessKey><SessionToken>c</SessionToken>";
+      const result = `<Credentials>${keys}<Expiration>2999-01-01T00:00:00Z</Expiration></Credentials>`;
+      response.end(`<${action}Response><${action}Result>${result}</${action}Result></${action}Response>`);
+    });
+    const roleArn = "arn:aws:iam::123456789012:role/writer";
+    const tokenFile = join(temporaryDirectory(), "token");
+    writeFileSync(tokenFile, "token");
+    vi.stubEnv("AWS_ENDPOINT_URL_STS", url);
+    vi.stubEnv("AWS_WEB_IDENTITY_TOKEN_FILE", tokenFile);
+    vi.stubEnv("AWS_ROLE_ARN", roleArn);
+    const source =
+      action === "AssumeRole"
+        ? { roleArn, stsEndpoint: url }
+        : { accessKeyId: undefined, secretAccessKey: undefined };
+    const storage = await open({ ...source, connectTimeoutMs: 100 });
+    await expect(storage.delete("chunk")).rejects.toMatchObject({
+      code: "STORAGE_UNAVAILABLE",
+      retryable: true,
+    });
+    isSilent = false;
+    const accepted = proxy.inject({ status: 204 });
+    await guarded(storage).delete("chunk");
+    expect(accepted.hits).toBe(1);
+  },
+);
+
+test.each([
+  ["TimeoutError: a request has exceeded the configured requestTimeout", "STORAGE_UNAVAILABLE"],
+  ["The SSO session associated with this profile has expired", "ACCESS_DENIED"],
+])("single sign-on that fails with %s gives %s", (message, code) => {
+  const error = Object.assign(new Error(message), { name: "CredentialsProviderError" });
+  expect(translate(error, "S3", "chunk", false)).toMatchObject({ code });
+});
+
+test("an EC2 instance is expected to have a credential service, unless it has keys or has turned that off", () => {
+  const vendor = join(temporaryDirectory(), "vendor");
+  expect(expectsIssuer({}, {}, vendor)).toBe(false);
+  writeFileSync(vendor, "LENOVO\n");
+  expect(expectsIssuer({}, {}, vendor)).toBe(false);
+  writeFileSync(vendor, "Amazon EC2\n");
+  expect(expectsIssuer({}, {}, vendor)).toBe(true);
+  expect(expectsIssuer(credentials, {}, vendor)).toBe(false);
+  expect(expectsIssuer({}, { AWS_EC2_METADATA_DISABLED: "true" }, vendor)).toBe(false);
 });
 
 test("a refusal from which the SDK corrects its clock is tried again", async () => {
