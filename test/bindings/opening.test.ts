@@ -1,8 +1,9 @@
 import { existsSync } from "node:fs";
-import { mkdir, readdir, rename } from "node:fs/promises";
+import { mkdir, readdir, rename, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { MemoryChunkStorage, openStorage, openStore } from "@tierline/core";
 import { systemClock } from "@tierline/core/internal";
+import { startNode } from "@tierline/server";
 import { expect, test } from "vitest";
 import { temporaryDirectory } from "../support/index.js";
 
@@ -33,6 +34,30 @@ test("a known store whose folder is not mounted is refused, and nothing is made 
   const again = await openStore(options);
   expect((await again.openStream("a")).name).toBe("a");
   await again.close();
+});
+
+test("a remote store's folder that is not mounted is refused too, where it has a data directory", async () => {
+  const root = join(temporaryDirectory(), "mount");
+  const options = { durability: "remote", dataDir: temporaryDirectory(), filesystem: { root } };
+  await (await openStore(options)).close();
+
+  await rename(root, `${root}-away`);
+  const error = await openStore(options).catch((error) => error);
+  expect(error).toMatchObject({
+    code: "STORAGE_NOT_FOUND",
+    message: expect.stringContaining(`${root} is missing`),
+  });
+  await expect(startNode(options, { port: 0, cluster: { secret: "s".repeat(32) } })).rejects.toThrow(
+    `${root} is missing`,
+  );
+  expect(existsSync(root)).toBe(false);
+  await mkdir(root);
+  await expect(openStore(options)).rejects.toThrow(`${root} is empty`);
+  expect(await readdir(root)).toEqual([]);
+
+  await (await openStore({ ...options, filesystem: { root: `${root}-other` } })).close();
+  await rm(/delete (.*)\.$/.exec(error.message)[1]);
+  await (await openStore(options)).close();
 });
 
 test("nothing is written to any other binding from which a known store has vanished", async () => {

@@ -11,7 +11,7 @@ import type { StorageFactory } from "../loader/contract.js";
 import { isOptions, type Options } from "../loader/option-tree.js";
 import { invalidOptions, parseOptions, unknownOption } from "../loader/schema.js";
 import { answersTo, bindingNames, type LoadedBinding, StorageLoader } from "../loader/storage-loader.js";
-import { defaultRoot, type FindStore, refuseVanishedStore } from "./known-store.js";
+import { defaultRoot, type FindStore, noteRoot, refuseVanishedStore } from "./known-store.js";
 import { type StoreOptions, storeOptions } from "./options.js";
 import { probeReading, probeWriting } from "./probe.js";
 import type { StoreSettings } from "./settings.js";
@@ -122,6 +122,7 @@ export async function connectStorage(
         const root = creator === filesystemBinding ? (config as { root: string }).root : undefined;
         if (findStore) await refuseVanishedStore({ name, chunks, settings, root }, findStore);
         await probeWriting(chunks, name, context);
+        if (findStore && root !== undefined) await noteRoot(settings, root);
       }
     }
     return { name, settings, context, chunks, factory, close, bare, secrets };

@@ -1,6 +1,7 @@
-import { openStorage, type StoreOptions, TierlineError } from "@tierline/core";
+import { type StoreOptions, TierlineError } from "@tierline/core";
 import {
   claimStore,
+  connectStorage,
   DEFAULT_LEASE_MS,
   duration,
   openShardHost,
@@ -96,7 +97,10 @@ export async function startNode(
 }
 
 async function openHost(options: StoreOptions): Promise<ShardHost> {
-  const storage = await openStorage({ ...options, durability: options.durability ?? "remote" });
+  const storage = await connectStorage(
+    { ...options, durability: options.durability ?? "remote" },
+    { probe: true, findStore: readRoot },
+  );
   try {
     const { name, settings, chunks } = storage;
     if (settings.durability === "local") {
