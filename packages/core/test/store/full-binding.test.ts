@@ -1,3 +1,5 @@
+import { cpSync, readdirSync } from "node:fs";
+import { join } from "node:path";
 import { MemoryChunkStorage, openStore, TierlineError } from "@tierline/core";
 import { collect } from "@tierline/core/internal";
 import { expect, test } from "vitest";
@@ -22,7 +24,7 @@ async function setUp(overrides = {}) {
   const store = await openStore(options);
   const old = await store.createStream("old", { records: LARGE });
   await store.flush();
-  return { store, old, options, fill };
+  return { store, old, options, fill, chunks };
 }
 
 test.each(["delete", "truncate"])(
@@ -71,6 +73,65 @@ test.each(["local", "remote"])(
     await expect.poll(() => again.status(), { timeout: 30_000 }).toMatchObject({ writable: true });
     expect(await readTexts(await again.createStream("new", { records: LARGE.slice(0, 5) }))).toHaveLength(5);
     await again.close();
+  },
+);
+
+/** Leaves 1 MB of the stream `new` in the log of a closed store, whose binding is full. */
+async function setUpBacklog(overrides) {
+  const parts = await setUp(overrides);
+  await parts.fill();
+  const added = await parts.store.createStream("new");
+  for (const record of LARGE.slice(0, 10)) await added.append(record);
+  await expect(parts.store.close()).rejects.toMatchObject({ code: "STORAGE_FULL" });
+  return { ...parts, logs: join(parts.options.dataDir, "log", "0") };
+}
+
+test.each([{}, { shards: 3 }, { memoryBudgetBytes: "2MiB", chunkSizeBytes: "256KiB" }])(
+  "a store opens with a backlog that its full binding cannot take, and a delete frees it (%j)",
+  async (overrides) => {
+    const { options, logs } = await setUpBacklog(overrides);
+    const reader = await openStore(options);
+    expect(await readTexts(await reader.openStream("new"))).toEqual(LARGE.slice(0, 10));
+    await expect(reader.close()).rejects.toMatchObject({ code: "STORAGE_FULL" });
+
+    const store = await openStore(options);
+    expect(readdirSync(logs)).toHaveLength(1);
+    await (await store.openStream("old")).delete();
+    // In another shard than the backlog, it is tiered in its turn, and only a collection frees its chunks.
+    await store.collectGarbage({ graceMs: 0 }).catch(() => {});
+    await expect.poll(() => store.flush().then(() => true), { timeout: 30_000 }).toBe(true);
+    await store.close();
+    const elsewhere = await openStore({ ...options, dataDir: temporaryDirectory() });
+    expect(await readTexts(await elsewhere.openStream("new"))).toEqual(LARGE.slice(0, 10));
+    await elsewhere.close();
+  },
+);
+
+test.each(["before", "after"])(
+  "an opening that ends %s it commits the copy of a backlog loses nothing, and leaves no second log",
+  async (moment) => {
+    const { options, logs, chunks } = await setUpBacklog();
+    const [first] = readdirSync(logs);
+    const whenFull = chunks.onCreate;
+    const ended = temporaryDirectory();
+    chunks.onCreate = async (name, proceed, data) => {
+      if (readdirSync(logs).length === 1 || !name.includes("/table/log/"))
+        return whenFull(name, proceed, data);
+      cpSync(logs, ended, { recursive: true });
+      if (moment === "after") await proceed().catch(() => {});
+      throw new TierlineError("ACCESS_DENIED", "injected");
+    };
+    await openStore(options)
+      .then((store) => store.close())
+      .catch(() => {});
+    cpSync(ended, logs, { recursive: true });
+    expect(readdirSync(logs)).toEqual(expect.arrayContaining([first, expect.not.stringMatching(first)]));
+
+    chunks.onCreate = (_, proceed) => proceed();
+    const store = await openStore(options);
+    expect(await readTexts(await store.openStream("new"))).toEqual(LARGE.slice(0, 10));
+    await store.close();
+    expect(readdirSync(logs)).toEqual([]);
   },
 );
 

@@ -1,4 +1,3 @@
-import { dirname } from "node:path";
 import { ignore } from "../../base/async.js";
 import { randomId } from "../../base/clock.js";
 import { hasCode, messageOf, TierlineError } from "../../base/errors.js";
@@ -18,6 +17,7 @@ import { OwnedShard } from "../owned-shard.js";
 import { type LogSession, readShardRecord, recordSession } from "../state/shard-record.js";
 import { openTier, remoteLogFiles, type ShardSite, viewTier } from "./shard-site.js";
 import { ShardState } from "../state/shard-state.js";
+import { carryBacklog, copyIdOf, removeLog, removeLeftoverCopies } from "./carry-backlog.js";
 import { upgradeShard } from "./format-1.js";
 import { openedMarker } from "./store-root.js";
 import { TailCache } from "../state/tail-cache.js";
@@ -32,7 +32,8 @@ export type DirectorySource = (() => Promise<DataDirectory>) | undefined;
 
 /**
  * Takes a shard over. Whatever the last owner left in its log is tiered before anything is served, so nothing
- * rests on bytes that only the page cache may hold, and each log has one writer, once.
+ * rests on bytes that only the page cache may hold, and each log has one writer, once. What a full binding has no
+ * room for is copied into the new log instead.
  */
 export async function takeShard(
   site: ShardSite,
@@ -55,12 +56,12 @@ export async function takeShard(
     const state = await ShardState.open(record, tier.rows, site.budget.cache);
     const parts = { state, cache: new TailCache(), tier, reserve, budget: site.budget, settings, context };
     tierWriter = new TierWriter(parts);
-    const remote = await recover(site, directory, record.session, parts, tierWriter);
+    const { remote, backlog } = await recover(site, directory, record.session, parts, tierWriter);
     state.isLegacyLog = false;
 
     const { durability, suspendRetention: migrating } = settings;
     const session: LogSession = {
-      id: randomId(context.random),
+      id: backlog ? copyIdOf(backlog.session) : randomId(context.random),
       durability,
       closed: false,
       migrating,
@@ -68,15 +69,20 @@ export async function takeShard(
     };
     if (directory && settings.durability === "local") {
       const dataDirectory = await directory();
-      await clearOldLogs(site, dataDirectory, record.session);
       const place = dataDirectory.place(site.index, session.id);
-      log = await LocalLog.create(place, state.position, context.clock, site.budget.logBytes);
+      if (backlog) {
+        log = await carryBacklog(backlog, place, parts, tierWriter);
+      } else {
+        await clearOldLogs(site, dataDirectory, record.session);
+        log = await LocalLog.create(place, state.position, context.clock, site.budget.logBytes);
+      }
     } else if (directory && record.session?.durability === "local") {
       // No purge would reach it, and no later owner would know that it is tiered.
       const { id, closed } = record.session;
       if (closed) await DataDirectory.removeTieredLog(disk, settings.dataDir, site.index, id);
     }
     await segments.apply(recordSession(session, { isFirst: !record.session }));
+    if (backlog) await removeLog(backlog);
     if (!preview.wasOpened)
       await createIfAbsent(site.storage.chunks, openedMarker(site.index), Buffer.alloc(0));
     if (remote && settings.durability === "remote") {
@@ -115,6 +121,7 @@ function startRemoteLog(
 /**
  * Tiers what the previous owner's log holds, by copying. Returns the remote log if either owner has to do with it, or
  * if an earlier one had: only the log's owner can release the table's chunks in it, or delete what a crash left there.
+ * `backlog` is the previous owner's local log, if the binding filled before all of that was tiered.
  */
 async function recover(
   site: ShardSite,
@@ -122,7 +129,7 @@ async function recover(
   last: LogSession | undefined,
   { state, tier, budget, settings, context }: TierWriterOptions,
   tierWriter: TierWriter,
-): Promise<FencedLog | undefined> {
+): Promise<{ remote?: FencedLog; backlog?: LogPlace }> {
   const consume: PacketConsumer = async (position, packet) => {
     if (position < state.position) return;
     if (position > state.position) throw damaged("The log", `packet ${state.position} is missing`);
@@ -133,8 +140,19 @@ async function recover(
   const place = await findLocalLog(site, directory, last);
   const { logChunks } = tier;
   let remote: FencedLog | undefined;
+  let backlog: LogPlace | undefined;
   try {
-    if (place) await replayLocalLog(place, state.position, consume);
+    if (place && directory) {
+      await removeLeftoverCopies(await (await directory()).logs(site.index), place.session);
+      try {
+        await replayLocalLog(place, state.position, consume);
+        await tierWriter.flush();
+      } catch (error) {
+        const canCarry = settings.durability === "local" && !state.isLegacyLog;
+        if (!canCarry || !hasCode(error, "STORAGE_FULL")) throw error;
+        backlog = place;
+      }
+    }
     const files = remoteLogFiles(site);
     const machine = remoteLogMachine(({ session, position, packet }) =>
       session === unclosed?.id ? consume(position, packet) : undefined,
@@ -160,18 +178,18 @@ async function recover(
     if (hasCode(error, "LOG_DAMAGED", "DATA_DAMAGED")) await tierWriter.flush();
     throw error;
   }
+  if (backlog) return { remote, backlog };
   await tierWriter.flush();
   if (place && last) {
     await tier.segments.apply(recordSession({ ...last, closed: true }));
-    await place.disk.remove(place.directory);
-    await place.disk.syncDirectory(dirname(place.directory));
+    await removeLog(place);
   } else if (directory && unclosed?.durability === "local") {
     context.logger.warn(
       { shard: site.index },
       "Taking over: records that the last owner had not tiered are left behind in its data directory",
     );
   }
-  return remote;
+  return { remote };
 }
 
 /** The previous owner's local log, if it has to be replayed. Refuses to go on without it, except by takeover. */
@@ -198,9 +216,7 @@ async function clearOldLogs(
   for (const place of await directory.logs(index)) {
     const isTiered = place.session === last?.id && last.closed;
     if (isTiered || !(await hasFrames(place))) {
-      await place.disk.remove(place.directory);
-      // If a power loss brought it back, it would pass for a superseded log, which no purge reaches.
-      await place.disk.syncDirectory(dirname(place.directory));
+      await removeLog(place);
     } else {
       storage.context.logger.warn(
         { path: place.directory },
