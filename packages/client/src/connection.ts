@@ -17,6 +17,7 @@ import {
   type WireError,
 } from "@tierline/core/light";
 import { type Dispatcher, Pool } from "undici";
+import { type Answer, exchange } from "./exchange.js";
 
 export type Query = Record<string, string | number | boolean | readonly string[] | undefined>;
 
@@ -71,6 +72,7 @@ export class Connection {
   readonly #retryTimeoutMs: number;
   readonly #signal: AbortSignal | undefined;
   readonly #drop = (): void => void this.close();
+  readonly #failUnavailable = (cause: unknown): Promise<never> => Promise.reject(this.unavailable(cause));
 
   constructor(
     url: URL,
@@ -99,7 +101,7 @@ export class Connection {
   }
 
   get<T>(call: Call): Promise<T> {
-    return this.retrying(call, async () => this.#json<T>(await this.request(call)));
+    return this.retrying(call, () => this.#ask<T>(call, call.frame));
   }
 
   /** A failure means that nothing changed, unless it is OUTCOME_UNKNOWN. */
@@ -108,7 +110,7 @@ export class Connection {
     try {
       return await this.retrying(change, async () => {
         try {
-          return await this.#json<T>(await this.request(change, change.body(repeated)));
+          return await this.#ask<T>(change, change.body(repeated));
         } catch (error) {
           repeated ||= mayHaveTakenEffect(error);
           if (repeated && change.unrepeatable) throw outcomeUnknown(error);
@@ -137,22 +139,13 @@ export class Connection {
   }
 
   /** One try. The caller must read the body to its end, or abort the signal. */
-  async request(
-    { operation, query = {}, frame, signal, patient }: Call,
-    body = frame,
-  ): Promise<Dispatcher.ResponseData> {
-    const response = await (patient ? this.#patientPool : this.#pool)
-      .request({
-        method: body ? "POST" : "GET",
-        path: `${this.#root}${operation}?${formatQuery(query)}`,
-        headers: this.#headers,
-        body,
-        signal,
-      })
-      .catch((cause: unknown) => Promise.reject(this.unavailable(cause)));
-    if (response.statusCode === 200) return response;
-    const { error } = await this.#json<{ error?: WireError }>(response);
-    throw error?.code ? fromWire(error) : this.#foreignAnswer(response.statusCode);
+  async request(call: Call): Promise<Dispatcher.ResponseData> {
+    const response = await this.#poolFor(call)
+      .request({ ...this.#requestFor(call, call.frame), signal: call.signal })
+      .catch(this.#failUnavailable);
+    const { statusCode, body } = response;
+    if (statusCode === 200) return response;
+    throw this.#refusal({ statusCode, text: await body.text().catch(this.#failUnavailable) });
   }
 
   /** As `request`, for a read that follows. Only a few are opened at a time. */
@@ -184,8 +177,30 @@ export class Connection {
     await Promise.all([this.#pool.destroy(), this.#patientPool.destroy()]);
   }
 
-  async #json<T>({ body, statusCode }: Dispatcher.ResponseData): Promise<T> {
-    const text = await body.text().catch((cause: unknown) => Promise.reject(this.unavailable(cause)));
+  /** One try of a call whose answer is JSON. */
+  async #ask<T>(call: Call, body: Buffer | undefined): Promise<T> {
+    const answer = await exchange(this.#poolFor(call), this.#requestFor(call, body), call.signal).catch(
+      this.#failUnavailable,
+    );
+    if (answer.statusCode !== 200) throw this.#refusal(answer);
+    return this.#json<T>(answer);
+  }
+
+  #poolFor({ patient }: Call): Pool {
+    return patient ? this.#patientPool : this.#pool;
+  }
+
+  #requestFor({ operation, query = {} }: Call, body: Buffer | undefined): Dispatcher.DispatchOptions {
+    const path = `${this.#root}${operation}?${formatQuery(query)}`;
+    return { method: body ? "POST" : "GET", path, headers: this.#headers, body };
+  }
+
+  #refusal(answer: Answer): TierlineError {
+    const { error } = this.#json<{ error?: WireError }>(answer);
+    return error?.code ? fromWire(error) : this.#foreignAnswer(answer.statusCode);
+  }
+
+  #json<T>({ text, statusCode }: Answer): T {
     try {
       return JSON.parse(text) as T;
     } catch {

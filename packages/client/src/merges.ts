@@ -30,45 +30,50 @@ export abstract class Merge<Outcome = unknown> {
     return isAppend(write) ? new Appends(write) : isRowChange(write) ? new RowChanges() : undefined;
   }
 
-  hasRoomFor(write: OutgoingWrite, size: number): boolean {
-    return this.size + size <= MERGE_BYTES && this.suits(write);
+  hasRoomFor(size: number): boolean {
+    return this.size + size <= MERGE_BYTES;
   }
 
   abstract add(write: OutgoingWrite): Promise<WriteResult[]>;
   abstract send(server: Server): Promise<Outcome>;
-  protected abstract suits(write: OutgoingWrite): boolean;
+  abstract suits(write: OutgoingWrite): boolean;
 }
 
 /** Appends on the same condition become one append. */
-class Appends extends Merge<WriteResult[]> {
+export class Appends extends Merge<WriteResult[]> {
   readonly #write: OutgoingWrite;
-  readonly #condition: string | undefined;
 
   constructor({ stream, expectedRows }: OutgoingWrite) {
     super();
     this.#write = { stream, expectedRows, records: [] };
-    this.#condition = JSON.stringify(expectedRows);
   }
 
-  add({ records }: OutgoingWrite): Promise<WriteResult[]> {
+  add({ records }: Pick<OutgoingWrite, "records">): Promise<WriteResult[]> {
     const index = this.#write.records.length;
+    const count = records.length;
     for (const record of records) this.#write.records.push(record);
-    return this.outcome.then(([result]) => {
-      const sequenceNumber = result!.sequenceNumber + index;
-      return [{ sequenceNumber, nextSequenceNumber: sequenceNumber + records.length }];
+    return this.outcome.then((results) => {
+      const sequenceNumber = results[0]!.sequenceNumber + index;
+      return [{ sequenceNumber, nextSequenceNumber: sequenceNumber + count }];
     });
+  }
+
+  /** Whether the write, which need not have been checked, differs from these in nothing but its records. */
+  isLike(write: Write): boolean {
+    const { stream, expectedRows } = this.#write;
+    return (
+      write.stream.id === stream.id &&
+      hasOnly(write, "expectedRows") &&
+      areSameRows(expectedRows, write.expectedRows)
+    );
   }
 
   send(server: Server): Promise<WriteResult[]> {
     return server.write([this.#write]);
   }
 
-  protected suits(write: OutgoingWrite): boolean {
-    return (
-      isAppend(write) &&
-      write.stream.id === this.#write.stream.id &&
-      JSON.stringify(write.expectedRows) === this.#condition
-    );
+  suits(write: OutgoingWrite): boolean {
+    return areNew(write.records) && this.isLike(write);
   }
 }
 
@@ -88,7 +93,7 @@ class RowChanges extends Merge<Promise<WriteResult[]>[]> {
     return sendApart(this.#writes, server);
   }
 
-  protected suits(write: OutgoingWrite): boolean {
+  suits(write: OutgoingWrite): boolean {
     const { rows = [], expectedRows = [], volatileRows = [] } = write;
     return (
       isRowChange(write) &&
@@ -142,8 +147,22 @@ async function settled<T>(outcomes: Promise<T>[]): Promise<Promise<T>[]> {
 }
 
 function isAppend(write: OutgoingWrite): boolean {
-  const [first] = write.records;
-  return first !== undefined && !first.marks?.copy && hasOnly(write, "expectedRows");
+  return areNew(write.records) && hasOnly(write, "expectedRows");
+}
+
+/** There are some, and they are no copies. */
+export function areNew(records: readonly OutgoingRecord[]): boolean {
+  return records.length > 0 && !records[0]!.marks?.copy;
+}
+
+function areSameRows(checked: Write["expectedRows"], given: Write["expectedRows"]): boolean {
+  if (!checked || !Array.isArray(given)) return checked === given;
+  return (
+    checked.length === given.length &&
+    checked.every(
+      (row, index) => row === given[index] || JSON.stringify(row) === JSON.stringify(given[index]),
+    )
+  );
 }
 
 function isRowChange(write: OutgoingWrite): boolean {

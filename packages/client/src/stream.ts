@@ -38,6 +38,8 @@ interface Remote {
   writer: Writer;
 }
 
+const onlyResult = (results: AppendResult[]): AppendResult => results[0]!;
+
 export class RemoteStream implements Stream {
   readonly name: string;
   readonly id: string;
@@ -55,12 +57,18 @@ export class RemoteStream implements Stream {
     return this.appendBatch([record], options);
   }
 
-  async appendBatch(records: readonly RecordInput[], options?: AppendOptions): Promise<AppendResult> {
-    if (!Array.isArray(records)) throw invalidArgument("A batch must be an array of records.");
-    const [result] = await this.#write(
-      options === undefined ? { records } : { ...checkAppendOptions(options), records },
-    );
-    return result!;
+  /** Not `async`, which would cost each append another promise. */
+  appendBatch(records: readonly RecordInput[], options?: AppendOptions): Promise<AppendResult> {
+    try {
+      if (!Array.isArray(records)) throw invalidArgument("A batch must be an array of records.");
+      const { writer } = this.#remote;
+      const stream = this.#address;
+      const write =
+        options === undefined ? { stream, records } : { stream, ...checkAppendOptions(options), records };
+      return (writer.join(write) ?? writer.write([write])).then(onlyResult);
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
 
   read(options?: ReadOptions): AsyncIterable<StreamRecord> {

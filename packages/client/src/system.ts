@@ -75,7 +75,15 @@ export function remoteSystem(session: Session, shardCount: number): System {
       return createOnce(name, checkSystemFork(options), "fork", [addressOf(source), name]);
     },
 
-    write: async (writes) => writer.write(checkWrites(writes)),
+    // Not `async`, which would cost each append to a topic another promise.
+    write(writes) {
+      try {
+        const only = Array.isArray(writes) && writes.length === 1 ? writes[0] : undefined;
+        return writer.join(only) ?? writer.write(checkWrites(writes));
+      } catch (error) {
+        return Promise.reject(error);
+      }
+    },
     commit: async (writes, turn) =>
       session.call("commit", [
         checkWrites(writes).map((write) => ({ ...write, records: toOutgoing(write.records ?? []) })),

@@ -2,6 +2,7 @@ import {
   encodeArguments,
   encodedSize,
   hasCode,
+  type OutgoingRecord,
   randomId,
   streamsOfCall,
   TierlineError,
@@ -10,7 +11,7 @@ import {
   type WriteResult,
 } from "@tierline/core/light";
 import { outcomeUnknown } from "./connection.js";
-import { hasOnly, Merge, type OutgoingWrite } from "./merges.js";
+import { Appends, areNew, hasOnly, Merge, type OutgoingWrite } from "./merges.js";
 import type { Session } from "./session.js";
 
 const QUEUE_BYTES = 256 * 1024 * 1024;
@@ -29,6 +30,22 @@ export class Writer {
     this.#id = randomId(session.connection.context.random);
   }
 
+  /**
+   * A short way for an append that is like those that wait for its stream: what they share has been checked.
+   * `undefined` for any other write.
+   */
+  join(write: Write | undefined): Promise<WriteResult[]> | undefined {
+    if (!write?.stream || !write.records) return undefined;
+    const last = this.#session.changes.lastWaiting(write.stream.name);
+    if (!(last instanceof Appends) || !last.isLike(write)) return undefined;
+    const records = toOutgoing(write.records);
+    const size = sizeOfRecords(records);
+    if (!areNew(records) || !last.hasRoomFor(size)) return undefined;
+    this.#reserve(size);
+    last.size += size;
+    return last.add({ records });
+  }
+
   /** All but their records must have been checked. */
   write(checked: readonly Write[]): Promise<WriteResult[]> {
     const { changes } = this.#session;
@@ -36,8 +53,7 @@ export class Writer {
     const [first] = writes;
     if (!first) return Promise.resolve([]);
     const size = writes.reduce((sum, write) => sum + sizeOf(write), 0);
-    if (this.#queuedBytes + size > QUEUE_BYTES) throw queueFull();
-    this.#queuedBytes += size;
+    this.#reserve(size);
 
     const merge = writes.length === 1 ? this.#mergeFor(first, size) : undefined;
     if (merge) {
@@ -49,10 +65,15 @@ export class Writer {
     );
   }
 
+  #reserve(size: number): void {
+    if (this.#queuedBytes + size > QUEUE_BYTES) throw queueFull();
+    this.#queuedBytes += size;
+  }
+
   #mergeFor(write: OutgoingWrite, size: number): Merge | undefined {
     const { changes } = this.#session;
     const last = changes.lastWaiting(write.stream.name);
-    if (last instanceof Merge && last.hasRoomFor(write, size)) return last;
+    if (last instanceof Merge && last.hasRoomFor(size) && last.suits(write)) return last;
     const merge = Merge.suiting(write);
     if (!merge) return undefined;
     const send = (retryUntil: number): Promise<unknown> =>
@@ -120,9 +141,15 @@ function isStored({ rows, ...rest }: Write): boolean {
 }
 
 function sizeOf({ records, rows, volatileRows }: OutgoingWrite): number {
-  let size = records.reduce((sum, record) => sum + encodedSize(record), 0);
+  let size = sizeOfRecords(records);
   for (const [key, value] of rows ?? []) size += ROW_BYTES + key.length + (value?.length ?? 0);
   for (const [key, value] of volatileRows ?? []) size += ROW_BYTES + key.length + value.length;
+  return size;
+}
+
+function sizeOfRecords(records: readonly OutgoingRecord[]): number {
+  let size = 0;
+  for (const record of records) size += encodedSize(record);
   return size;
 }
 

@@ -3,6 +3,7 @@ import { connect } from "@tierline/client";
 import { encodeFrame } from "@tierline/client/wire";
 import { consume, TierlineError } from "@tierline/core";
 import { collect, deferred, silentLogger } from "@tierline/core/internal";
+import { SYSTEM } from "@tierline/core/light";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { startProxy, temporaryDirectory } from "../../../test/support/index.js";
 import { connectForTest, failureOf, serve, unreliableBinding, valuesOf } from "./support.js";
@@ -67,6 +68,35 @@ test("appends are merged into few requests, and keep their order, numbers and ba
   expect(
     records.filter(({ startsBatch }) => !startsBatch).map(({ sequenceNumber }) => sequenceNumber),
   ).toEqual([1001]);
+});
+
+test("an append joins those that wait only if its stream and its condition are theirs", async () => {
+  const client = await connectForTest((await serve()).url);
+  const { name, id } = await client.createStream("s");
+  const append = (write = {}) =>
+    client[SYSTEM]
+      .write([{ stream: { name, id }, records: ["x"], expectedRows: [["k", null]], ...write }])
+      .then(
+        ([{ sequenceNumber }]) => sequenceNumber,
+        ({ code }) => code,
+      );
+  const unlike = [
+    { expectedRows: [["k", "v"]] },
+    { expectedRows: [7] },
+    { stream: { name, id: "0" } },
+    { records: 7 },
+  ];
+  expect(await Promise.all([append(), ...unlike.flatMap((write) => [append(write), append()])])).toEqual([
+    0,
+    "ROW_MISMATCH",
+    1,
+    "INVALID_ARGUMENT",
+    2,
+    "STREAM_NOT_FOUND",
+    3,
+    "INVALID_ARGUMENT",
+    4,
+  ]);
 });
 
 test("a listing spans pages", async () => {

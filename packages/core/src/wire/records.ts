@@ -9,6 +9,8 @@ import type { WireRecord } from "./frames.js";
 // What only some records have travels in a frame's fields, by the record's index. So a client that knows nothing of
 // it can still take the frame apart.
 
+const NO_HEADERS: readonly Header[] = [];
+
 const uint48 = z
   .int()
   .min(0)
@@ -55,7 +57,9 @@ export function toOutgoing(inputs: readonly (RecordInput | Copied)[]): OutgoingR
 }
 
 export function marksOfOutgoing(records: readonly OutgoingRecord[]): unknown[] {
-  return records.flatMap(({ marks }, index) => (marks ? [[index, marks]] : []));
+  const all: unknown[] = [];
+  records.forEach(({ marks }, index) => marks && all.push([index, marks]));
+  return all;
 }
 
 export function toIncoming(records: readonly WireRecord[], marks: unknown = []): (RecordInput | Copied)[] {
@@ -105,7 +109,8 @@ function outgoingCopy({ record, gapBefore }: Copied): OutgoingRecord {
   return { ...sent, startsBatch: record?.startsBatch === true, marks: { ...sent.marks, copy } };
 }
 
-function toPairs(namesAndValues: readonly Bytes[]): Header[] {
+function toPairs(namesAndValues: readonly Bytes[]): readonly Header[] {
+  if (namesAndValues.length === 0) return NO_HEADERS;
   return namesAndValues.flatMap((value, index): Header[] =>
     index % 2 === 1 ? [[namesAndValues[index - 1] as string, toBytes(value)]] : [],
   );
