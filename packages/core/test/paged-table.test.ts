@@ -30,8 +30,13 @@ async function expectToRead(table, model: Map<string, string>, dice: Dice) {
   const range = dice.pick([ALL_KEYS, withPrefix(`${dice.pick(FAMILIES)}\0`), { from: key, to: other }]);
   const limit = dice.pick([0, 1, 2, 7, Infinity]);
   const inside = sorted(model).filter(([own]) => own >= range.from && own < range.to);
-  const expected = [model.get(key), inside.slice(0, limit)];
-  expect(await Promise.all([table.get(key), table.scan(range, limit)])).toEqual(expected);
+  const families = FAMILIES.flatMap((family) => (dice.chance(0.4) ? `${family}\0` : [])).sort();
+  const ofFamilies = sorted(model).filter(([own]) => families.some((family) => own.startsWith(family)));
+  expect(await Promise.all([table.get(key), table.scan(range, limit), table.scanEach(families)])).toEqual([
+    model.get(key),
+    inside.slice(0, limit),
+    ofFamilies,
+  ]);
 }
 
 test.each([1, 2, 3, 4])("seed %i: the table does what a map does", async (seed) => {
@@ -93,6 +98,7 @@ test("a family that spans files is found from any key in it", async () => {
   await table.keeper.purge();
   expect(table.runs[0].length).toBeGreaterThan(2);
   expect(await table.scan(withPrefix("f1\0"))).toEqual(rows.slice(500, 1000));
+  expect(await table.scanEach(["f0\0", "f10\0", "f2\0"])).toEqual(rows.toSpliced(500, 500));
   expect(await Promise.all(rows.map(([key]) => table.get(key)))).toEqual(rows.map(([, value]) => value));
   await table.close();
 });
@@ -115,6 +121,7 @@ describe("a run that is not sound is an error, never an absent key", () => {
       const values = await Promise.all(rows.map(([key]) => reader.get(key).catch(({ code }) => code)));
       expect(values.filter((value) => value !== rows[0][1] && value !== "DATA_DAMAGED")).toEqual([]);
       await expect(reader.scan(ALL_KEYS)).rejects.toMatchObject({ code: "DATA_DAMAGED" });
+      await expect(reader.scanEach(rows.map(([key]) => key))).rejects.toMatchObject({ code: "DATA_DAMAGED" });
       refusals.push(values.filter((value) => value === "DATA_DAMAGED").length);
     }
     return refusals;

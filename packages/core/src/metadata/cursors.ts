@@ -1,5 +1,5 @@
 import type { SortedMap } from "../base/sorted-map.js";
-import { type KeyRange, keyAfter, type RowChange } from "./rows.js";
+import { type KeyRange, keyAfter, type RowChange, withPrefix } from "./rows.js";
 import type { Page } from "./run-format.js";
 
 /** A place in sorted rows. It is at its page's end when `at` is the page's length. */
@@ -36,7 +36,17 @@ export function frozenCursor(rows: SortedMap<string | null>, { from, to }: KeyRa
 
 /** Copies what a scan for `limit` rows can need, so that it sees whole commits however long it takes. */
 export function copyingCursor(rows: SortedMap<string | null>, { from, to }: KeyRange, limit: number): Cursor {
-  return { page: toPage(rows.range(from, to, limit, (value) => value !== null)), at: 0, turn: () => false };
+  return pageCursor(toPage(rows.range(from, to, limit, (value) => value !== null)));
+}
+
+/** Copies the rows of the families, as `scanEach` takes them. */
+export function familiesCursor(rows: SortedMap<string | null>, families: readonly string[]): Cursor {
+  const rangeOf = ({ from, to }: KeyRange): RowChange[] => rows.range(from, to);
+  return pageCursor(rows.size === 0 ? [] : toPage(families.flatMap((family) => rangeOf(withPrefix(family)))));
+}
+
+export function pageCursor(page: Page): Cursor {
+  return { page, at: 0, turn: () => false };
 }
 
 function toPage(rows: readonly RowChange[]): Page {

@@ -4,7 +4,7 @@ import type { Context } from "../base/context.js";
 import { hasCode, TierlineError } from "../base/errors.js";
 import type { ChunkStorage } from "../chunks/contract.js";
 import { Envelope, type EnvelopeOptions } from "../formats/envelope.js";
-import { copyingCursor, frozenCursor, mergeCursors } from "./cursors.js";
+import { type Cursor, copyingCursor, familiesCursor, frozenCursor, mergeCursors } from "./cursors.js";
 import { FencedLog } from "./fenced-log.js";
 import { hashFamily } from "./filter.js";
 import { LogFiles } from "./log-files.js";
@@ -14,7 +14,7 @@ import { missingRun, RunReader } from "./run-reader.js";
 import { decodeEdit, type Run, type TableChange, type TableEdit } from "./table-format.js";
 import { TableKeeper, type TableSizes } from "./table-keeper.js";
 import { TABLE_WINDOW, TableLog } from "./table-log.js";
-import { TableState } from "./table-state.js";
+import { type Layer, TableState } from "./table-state.js";
 
 export interface PagedTableOptions extends Omit<EnvelopeOptions, "random" | "clock"> {
   /** Where its chunks lie. Ends with `/`. */
@@ -143,6 +143,13 @@ export class PagedTable implements RowSource {
     return this.#scan(range, limit, isOneFamily(range) ? hashFamily(range.from) : undefined, true);
   }
 
+  scanEach(families: readonly string[]): Promise<Row[]> {
+    return this.#merge(undefined, Infinity, (layers, runs) => [
+      ...layers.map(({ rows }) => familiesCursor(rows, families)),
+      ...runs.map((run) => this.#runs.familiesCursor(run, families)),
+    ]);
+  }
+
   /**
    * Commits what `decide` returns, atomically. It is called once every earlier commit is in the table.
    * If the write fails the outcome is unknown, and the changes take effect before the next commit does.
@@ -190,24 +197,32 @@ export class PagedTable implements RowSource {
 
   async #scan(range: KeyRange, limit: number, hash: number | undefined, inMemory: boolean): Promise<Row[]> {
     if (limit === 0) return [];
-    for (let asksMemory = inMemory; ; asksMemory = true) {
-      const { layers, runs } = this.#state;
-      const cursors = asksMemory
-        ? layers.map(({ rows }, index) =>
-            index === 0 ? copyingCursor(rows, range, limit) : frozenCursor(rows, range),
-          )
-        : [];
+    return this.#merge(range.to, limit, (layers, runs, isRetry) => {
+      const cursors =
+        inMemory || isRetry
+          ? layers.map(({ rows }, index) =>
+              index === 0 ? copyingCursor(rows, range, limit) : frozenCursor(rows, range),
+            )
+          : [];
       for (const run of runs) {
         if (this.#runs.mayOverlap(run, range, hash))
           cursors.push(this.#runs.cursor(run, range, { hash, rows: limit }));
       }
+      return cursors;
+    });
+  }
+
+  async #merge(
+    to: string | undefined,
+    limit: number,
+    open: (layers: readonly Layer[], runs: readonly Run[], isRetry: boolean) => Cursor[],
+  ): Promise<Row[]> {
+    for (let isRetry = false; ; isRetry = true) {
+      const { layers, runs } = this.#state;
+      const cursors = open(layers, runs, isRetry);
       const rows: Row[] = [];
       try {
-        await mergeCursors(
-          cursors,
-          range.to,
-          (key, value) => value === null || rows.push([key, value]) < limit,
-        );
+        await mergeCursors(cursors, to, (key, value) => value === null || rows.push([key, value]) < limit);
         return rows;
       } catch (error) {
         if (!hasCode(error, "CHUNK_NOT_FOUND")) throw error;

@@ -17,6 +17,8 @@ export interface RowSource {
   get(key: string): Promise<string | undefined>;
   /** As of one moment. Fewer than `limit` only if there are no more. */
   scan(range: KeyRange, limit?: number): Promise<Row[]>;
+  /** Faster than a scan for each. Call it through the function of this name. */
+  scanEach?(families: readonly string[]): Promise<Row[]>;
 }
 
 /** Ends a family: the rows whose keys agree up to here. They are found together, for the price of one. */
@@ -101,6 +103,12 @@ export async function scanFamilies(
   return { families: [{ name: cut.name, family: await source.scan(whole) }], next: whole.to };
 }
 
+/** The rows of the families, which are sorted and distinct. Each has its end, or is a key that starts no other. */
+export async function scanEach(source: RowSource, families: readonly string[]): Promise<Row[]> {
+  if (source.scanEach) return source.scanEach(families);
+  return (await Promise.all(families.map((family) => source.scan(withPrefix(family))))).flat();
+}
+
 /** Rows that are all in memory. */
 export function rowsIn(rows: SortedMap<string>): RowSource {
   return {
@@ -111,11 +119,14 @@ export function rowsIn(rows: SortedMap<string>): RowSource {
 
 /** The rows whose keys start with the prefix, without it. */
 export function rowsUnder(source: RowSource, prefix: string): RowSource {
+  const strip = (rows: Row[]): Row[] => rows.map(([key, value]) => [key.slice(prefix.length), value]);
   return {
     get: (key) => source.get(prefix + key),
-    async scan({ from, to }, limit) {
-      const rows = await source.scan({ from: prefix + from, to: prefix + to }, limit);
-      return rows.map(([key, value]) => [key.slice(prefix.length), value]);
-    },
+    scan: ({ from, to }, limit) => source.scan({ from: prefix + from, to: prefix + to }, limit).then(strip),
+    scanEach: (families) =>
+      scanEach(
+        source,
+        families.map((family) => prefix + family),
+      ).then(strip),
   };
 }

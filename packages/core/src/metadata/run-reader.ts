@@ -1,3 +1,4 @@
+import { mapConcurrently } from "../base/async.js";
 import { asBuffer } from "../base/bytes.js";
 import { type Cache, CachedMap, SharedFetches } from "../base/cache.js";
 import { messageOf } from "../base/errors.js";
@@ -6,13 +7,14 @@ import type { ChunkStorage } from "../chunks/contract.js";
 import type { Envelope } from "../formats/envelope.js";
 import { damaged } from "../formats/header.js";
 import type { Cursor } from "./cursors.js";
-import { mayHold } from "./filter.js";
+import { hashFamily, mayHold } from "./filter.js";
 import type { KeyRange } from "./rows.js";
 import { decodePage, decodeSummary, type Page, type Summary } from "./run-format.js";
 import type { Run, RunFile } from "./table-format.js";
 
 /** A scan fetches one page, then twice as many each time, up to this. */
 const MAX_PAGES_AT_ONCE = 32;
+const SPANS_AT_ONCE = 4;
 /** What a string costs in memory beyond its text. */
 const STRING_BYTES = 28;
 
@@ -70,6 +72,26 @@ export class RunReader {
     );
   }
 
+  /** Over the rows of the families, as `scanEach` takes them. Each page that has any is fetched once. */
+  familiesCursor(run: Run, families: readonly string[]): Cursor {
+    let fileIndex = fileIndexOf(run, families[0] ?? "");
+    const cursor: Cursor = {
+      page: [],
+      at: 0,
+      turn: async () => {
+        const file = run[fileIndex++];
+        if (!file) return false;
+        const inFile = families.slice(
+          countWhile(families, (family) => isBefore(family, file.first)),
+          countWhile(families, (family) => family <= file.last),
+        );
+        [cursor.page, cursor.at] = [inFile.length > 0 ? await this.#rowsOf(file, inFile) : [], 0];
+        return inFile.length > 0 || families.at(-1)! > file.last;
+      },
+    };
+    return cursor;
+  }
+
   clear(): void {
     this.#summaries.clear();
     this.#pages.clear();
@@ -113,6 +135,19 @@ export class RunReader {
     return cursor;
   }
 
+  async #rowsOf(file: RunFile, families: readonly string[]): Promise<Page> {
+    const summary = this.#summaries.get(file.name) ?? (await this.#fetchSummary(file));
+    const found = await mapConcurrently(spansOf(summary, families), SPANS_AT_ONCE, async ({ first, end }) => {
+      // Pages that lie side by side are cheap to fetch again, and so many that they would only empty the cache.
+      const isAlone = end - first === 1;
+      const cached = isAlone ? this.#pages.get(`${file.name} ${first}`) : undefined;
+      const pages = cached ? [cached] : await this.#fetchPages(file, summary, first, end);
+      if (isAlone && !cached) this.#pages.set(`${file.name} ${first}`, pages[0]!, weightOf(pages[0]!));
+      return pages.map((page) => rowsIn(page, families));
+    });
+    return ([] as Page).concat(...found.flat());
+  }
+
   #fetchSummary({ name, summary: [offset, index], size }: RunFile): Promise<Summary> {
     const path = this.prefix + name;
     const fetch = async (): Promise<Summary> => {
@@ -148,6 +183,44 @@ export function missingRun(prefix: string, cause: unknown): Error {
 
 function fileIndexOf(run: Run, key: string): number {
   return countWhile(run, ({ last }) => last < key);
+}
+
+/** Whether all of the family's keys are. */
+function isBefore(family: string, key: string): boolean {
+  return family < key && !key.startsWith(family);
+}
+
+/** The pages that may have rows of the families, with neighbours joined. */
+function spansOf({ keys, filter }: Summary, families: readonly string[]): { first: number; end: number }[] {
+  const spans: { first: number; end: number }[] = [];
+  let [page, taken] = [0, 0];
+  for (const family of families) {
+    while (page + 1 < keys.length && keys[page + 1]! <= family) page++;
+    let end = page + 1;
+    while (end < keys.length && keys[end]!.startsWith(family)) end++;
+    if (end <= taken || !mayHold(filter, hashFamily(family))) continue;
+    for (taken = Math.max(taken, page); taken < end; taken++) {
+      const last = spans.at(-1);
+      if (last?.end === taken && taken - last.first < MAX_PAGES_AT_ONCE) last.end++;
+      else spans.push({ first: taken, end: taken + 1 });
+    }
+  }
+  return spans;
+}
+
+function rowsIn(page: Page, families: readonly string[]): Page {
+  const rows: Page = [];
+  let next = countWhile(families, (family) => isBefore(family, page[0]!));
+  for (let at = 0; at < page.length && next < families.length; ) {
+    const key = page[at]!;
+    if (key.startsWith(families[next]!)) rows.push(key, page[at + 1]!);
+    else if (families[next]! < key) {
+      next++;
+      continue;
+    }
+    at += 2;
+  }
+  return rows;
 }
 
 function weightOf(page: Page): number {

@@ -2,6 +2,7 @@ import { mapConcurrently } from "../base/async.js";
 import { type Cache, CachedMap, SharedFetches } from "../base/cache.js";
 import { isPlanted } from "../base/faults.js";
 import { escapeName, familiesOf, type RowSource, unescapeName, withPrefix } from "../metadata/rows.js";
+import { visitFamilies } from "../metadata/visit-families.js";
 import {
   CHUNKS_PREFIX,
   type ChunkRecord,
@@ -40,7 +41,8 @@ export class Catalog {
 
   /** As of some moment during the call. */
   async segment(name: string): Promise<Segment | undefined> {
-    return this.#segments.get(name) ?? this.#load(name);
+    const read = async () => decodeSegment(name, await this.rows.scan(withPrefix(familyOfSegment(name))));
+    return this.#segments.get(name) ?? this.#load(name, read);
   }
 
   /** Those that exist. */
@@ -52,11 +54,32 @@ export class Catalog {
       if (segment) found.set(name, segment);
       else missing.add(name);
     }
-    await mapConcurrently(missing, LOADS_AT_ONCE, async (name) => {
-      const segment = await this.#load(name);
+    let reading: Promise<Map<string, Segment>> | undefined;
+    const readAll = async (): Promise<Map<string, Segment>> => {
+      const read = new Map<string, Segment>();
+      await this.#readEach([...missing], (segment) => read.set(segment.name, segment));
+      return read;
+    };
+    const load = async (name: string): Promise<void> => {
+      const segment = await this.#load(name, () => (reading ??= readAll()).then((read) => read.get(name)));
       if (segment) found.set(name, segment);
-    });
+    };
+    await Promise.all(Array.from(missing, load));
     return found;
+  }
+
+  /** Gives `take` each of those that exists, as of some moment during the call. They are too many to keep. */
+  async visit(names: readonly string[], take: (segment: Segment, index: number) => void): Promise<void> {
+    const missing: number[] = [];
+    for (const [index, name] of names.entries()) {
+      const segment = this.#segments.get(name);
+      if (segment) take(segment, index);
+      else missing.push(index);
+    }
+    await this.#readEach(
+      missing.map((index) => names[index]!),
+      (segment, at) => take(segment, missing[at]!),
+    );
   }
 
   /** In order of name. Each is as of one moment. */
@@ -119,9 +142,14 @@ export class Catalog {
     this.#chunks.clear();
   }
 
-  #load(name: string): Promise<Segment | undefined> {
-    const load = async () => decodeSegment(name, await this.rows.scan(withPrefix(familyOfSegment(name))));
-    return this.#segmentLoads.run(name, load, (segment) => this.#keepSegment(name, segment));
+  #readEach(names: readonly string[], take: (segment: Segment, index: number) => void): Promise<void> {
+    return visitFamilies(this.rows, names.map(familyOfSegment), (family, index) =>
+      take(decodeSegment(names[index]!, family)!, index),
+    );
+  }
+
+  #load(name: string, read: () => Promise<Segment | undefined>): Promise<Segment | undefined> {
+    return this.#segmentLoads.run(name, read, (segment) => this.#keepSegment(name, segment));
   }
 
   #keepSegment(name: string, segment: Segment | undefined): void {

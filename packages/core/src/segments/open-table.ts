@@ -6,7 +6,7 @@ import { SortedMap } from "../base/sorted-map.js";
 import type { ChunkStorage } from "../chunks/contract.js";
 import type { EnvelopeOptions } from "../formats/envelope.js";
 import { DEFAULT_CACHE_BYTES, PagedTable } from "../metadata/paged-table.js";
-import { ALL_KEYS, type RowChange, type RowSource, rowsIn } from "../metadata/rows.js";
+import { ALL_KEYS, type RowChange, type RowSource, rowsIn, scanEach } from "../metadata/rows.js";
 import type { TableSizes } from "../metadata/table-keeper.js";
 import { Catalog } from "./catalog.js";
 import { convertTable } from "./format-1.js";
@@ -73,7 +73,11 @@ export async function openTable(
   let converted: RowSource | undefined;
   const source = (): RowSource => converted ?? table;
   const catalog = new Catalog(
-    { get: (key) => source().get(key), scan: (range, limit) => source().scan(range, limit) },
+    {
+      get: (key) => source().get(key),
+      scan: (range, limit) => source().scan(range, limit),
+      scanEach: (families) => scanEach(source(), families),
+    },
     cache,
   );
   const forget = (changes: readonly RowChange[], { isSnapshot }: { isSnapshot: boolean }): void => {

@@ -25,6 +25,7 @@ import { sliceExtents } from "./extents.js";
 import { type Deleted, GarbageCollector } from "./garbage-collector.js";
 import { LogChunks, pathOfChunk } from "./log-chunks.js";
 import { type OpenedTable, openTable, type TableStorageOptions } from "./open-table.js";
+import { readScattered, type ScatteredRead } from "./scattered-read.js";
 import type { ChunkRange, Extent, Segment } from "./segment-rows.js";
 import { checkRange, DEFAULT_MAX_LENGTH, TableStorage } from "./table-storage.js";
 
@@ -172,6 +173,12 @@ export class RollingStorage extends TableStorage {
     return { length: totalLength(extents), parts: this.#readExtents(extents, options) };
   }
 
+  /** @internal */
+  async readScattered(read: ScatteredRead, options?: CallOptions): Promise<void> {
+    this.checkOpen();
+    await readScattered(read, this.catalog, (range) => this.#readChunk(range, options));
+  }
+
   async collectGarbage({ graceMs = this.#gcGraceMs, purge }: GarbageOptions = {}): Promise<GarbageReport> {
     this.checkOpen();
     const deleted = await (purge ? this.#purge() : this.#maintain(graceMs, true));
@@ -225,13 +232,16 @@ export class RollingStorage extends TableStorage {
   }
 
   async #readExtents(extents: readonly Extent[], options?: CallOptions): Promise<Buffer[]> {
-    const read = async (extent: Extent): Promise<Buffer[]> => {
-      const name = this.#pathOf(extent.chunk);
-      const layout = await this.catalog.chunk(extent.chunk);
-      if (layout) return this.#reader.read(name, layout, extent, options);
-      throw new TierlineError("CHUNK_NOT_FOUND", `The metadata no longer lists ${name}. Read again.`);
-    };
-    return (await mapConcurrently(extents, READ_CONCURRENCY, read)).flat();
+    return (
+      await mapConcurrently(extents, READ_CONCURRENCY, (extent) => this.#readChunk(extent, options))
+    ).flat();
+  }
+
+  async #readChunk(range: ChunkRange, options?: CallOptions): Promise<Buffer[]> {
+    const name = this.#pathOf(range.chunk);
+    const layout = await this.catalog.chunk(range.chunk);
+    if (layout) return this.#reader.read(name, layout, range, options);
+    throw new TierlineError("CHUNK_NOT_FOUND", `The metadata no longer lists ${name}. Read again.`);
   }
 
   #maintain(graceMs: number, searchForOrphans = false): Promise<Deleted> {

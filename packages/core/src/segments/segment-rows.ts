@@ -159,10 +159,13 @@ export function decodeSegment(name: string, family: readonly Row[]): Segment | u
 }
 
 export function decodeExtent(key: string, offset: number, value: string): Extent {
-  const [chunk = "", position, length] = value.split(" ");
-  const extent = { offset, chunk, position: Number(position), length: Number(length) };
-  if (!(offset >= 0 && extent.position >= 0 && extent.length > 0)) throw badRow(key);
-  return extent;
+  // Not `split`, which would be half the cost of loading a segment.
+  const first = value.indexOf(" ");
+  const second = value.indexOf(" ", first + 1);
+  const position = Number(value.slice(first + 1, second));
+  const length = Number(value.slice(second + 1));
+  if (!(second > 0 && offset >= 0 && position >= 0 && length > 0)) throw badRow(key);
+  return { offset, chunk: value.slice(0, first), position, length };
 }
 
 export function decodeChunk(name: string, value: string): ChunkRecord {

@@ -1,12 +1,14 @@
 import { ignore, SerialQueue } from "../base/async.js";
 import { hasCode, invariant } from "../base/errors.js";
 import { SortedMap } from "../base/sorted-map.js";
+import type { CallOptions } from "../chunks/contract.js";
 import { type RowChange, type RowSource, rowsIn } from "../metadata/rows.js";
 import type { SegmentOperation, SyncStorage } from "./contract.js";
 import type { TierOperation } from "./draft.js";
 import type { LogChunks } from "./log-chunks.js";
 import type { NoOpStorage } from "./no-op-storage.js";
 import type { RollingStorage } from "./rolling-storage.js";
+import type { ScatteredRead } from "./scattered-read.js";
 
 /** Tier 2 as a store sees it: segments, and sorted rows that change atomically with them. */
 export interface Tier {
@@ -16,6 +18,8 @@ export interface Tier {
   readonly borrowBytes: number;
   /** Present if segments can adopt bytes from the remote log. */
   readonly logChunks?: LogChunks;
+  /** Present if segments are extents. Fails with CHUNK_NOT_FOUND if some of the bytes move meanwhile. */
+  readonly readScattered?: (read: ScatteredRead, options: CallOptions) => Promise<void>;
   /** As `SyncStorage.apply`. */
   apply(operations: readonly TierOperation[], rows: readonly RowChange[]): Promise<void>;
   /** Afterwards `rows` are at least as new as anything that `segments` had shown before. */
@@ -28,6 +32,7 @@ export function tableTier(segments: RollingStorage | NoOpStorage): Tier {
     rows: segments.rows,
     borrowBytes: Infinity,
     logChunks: "logChunks" in segments ? segments.logChunks : undefined,
+    readScattered: "readScattered" in segments ? segments.readScattered.bind(segments) : undefined,
     apply: (operations, rows) => segments.commit(operations, rows),
     refresh: () => segments.refresh().then(ignore),
   };

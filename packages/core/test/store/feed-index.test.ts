@@ -1,7 +1,8 @@
 import { MemoryChunkStorage, openStore } from "@tierline/core";
 import { collect } from "@tierline/core/internal";
-import { expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { numbered, text } from "../../../../test/support/store-suite.js";
+import { Residents } from "../../src/store/state/residents.js";
 import { feedPartitionName } from "../../src/streams/names.js";
 import { systemOf } from "../../src/streams/system.js";
 import { on } from "../segments/support.js";
@@ -81,6 +82,73 @@ test("a transaction's records enter a feed when it commits, and never if it abor
   expect(valuesOf(stored.flatMap(({ records }) => records))).toEqual(["kept", "behind"]);
   await store.close();
 });
+
+describe.each(["before", "after"])(
+  "a feed made %s the records of 600 streams that are not in memory",
+  (when) => {
+    const names = numbered(600).map((id) => `o-${id}`);
+    const all = [0, 1, 2].flatMap((round) => names.map((stream) => `${stream} ${round}`));
+    const linesOf = (records) =>
+      records.map(({ origin, value }) => {
+        expect(text(value)).toBe(`${origin.stream} ${origin.sequenceNumber}`);
+        return text(value);
+      });
+
+    async function reopened() {
+      const options = { ...setUp(), flushIntervalMs: "1h", maintenanceIntervalMs: "1h" };
+      const store = await openStore(options);
+      if (when === "before") await makeFeed(store);
+      const streams = await Promise.all(names.map((stream) => store.createStream(stream)));
+      for (const round of [0, 1, 2]) {
+        const record = (stream) => ({ key: `${round}`, value: `${stream.name} ${round}`, timestamp: round });
+        await Promise.all(streams.map((stream) => stream.append(record(stream))));
+        await store.flush();
+      }
+      if (when === "after") await makeFeed(store);
+      await store.close();
+      return { options, store: await openStore(options) };
+    }
+
+    test("is read without loading them", async () => {
+      const { store } = await reopened();
+      const pin = vi.spyOn(Residents.prototype, "pin");
+      const records = await readFeed(store, { withAge: true });
+      expect(linesOf(records)).toEqual(all);
+      expect(records.every(({ storedAt }, at) => storedAt > 2 && records[at].sequenceNumber === at)).toBe(
+        true,
+      );
+      expect(new Set(pin.mock.calls.flat())).toEqual(new Set([name]));
+      await store.close();
+    });
+
+    test("lacks what was removed, whether or not tier 2 knows of that", async () => {
+      let { store, options } = await reopened();
+      const open = (index) => store.openStream(names[index]);
+      await (await open(0)).eraseKey("1");
+      await (await open(1)).delete();
+      await (await open(2)).delete();
+      await store.createStream(names[2]);
+      await (await open(3)).truncate(2);
+      const isGone = /^o-r(0 1|[12] .|3 [01])$/;
+      const left = all.filter((line) => !isGone.test(line));
+      expect(linesOf(await readFeed(store))).toEqual(left);
+      await store.close();
+      store = await openStore(options);
+      expect(linesOf(await readFeed(store))).toEqual(left);
+      await store.close();
+    });
+
+    test("is whole for a follower whose chunks have been rewritten", async () => {
+      const { store, options } = await reopened();
+      const follower = await openStore({ ...options, readOnly: true, pollIntervalMs: "1h" });
+      await (await store.openStream(names[0])).delete();
+      await store.collectGarbage({ purge: true });
+      const isOther = (line) => !line.startsWith("o-r0 ");
+      expect(linesOf(await readFeed(follower))).toEqual(all.filter(isOther));
+      await Promise.all([store.close(), follower.close()]);
+    });
+  },
+);
 
 test("a shard takes 64 feeds, and one more once one is deleted", async () => {
   const store = await openStore({ storageImplementation: "memory" });

@@ -119,9 +119,12 @@ class Reading {
   async *#scanFeed(partition: StreamState, to: number): AsyncGenerator<RecordPage> {
     const { shard } = this;
     const { signal, withAge } = this.options;
-    const feed = new FeedReader(shard, partition, (ref, range) =>
-      readPages(shard, ref, { ...range, follow: true, signal, withAge }),
-    );
+    const feed = new FeedReader(partition, {
+      shard,
+      signal,
+      withAge,
+      readStream: (ref, range) => readPages(shard, ref, { ...range, follow: true, signal, withAge }),
+    });
     if (this.#since !== undefined)
       this.#next = Math.max(this.#next, Math.min(to, await feed.lastOffsetBefore(this.#since)));
     if (this.#next === to) return yield { records: [], next: to };

@@ -9,10 +9,9 @@ import type { Batch } from "./batch.js";
 import { badEntry, type Change } from "./changes.js";
 import { DurableRows } from "./durable-rows.js";
 import { EntryCursor } from "./entries.js";
-import { isInFeed } from "./feed-index.js";
+import { isInFeed, runsFrom } from "./feed-index.js";
 import { Horizon } from "./horizon.js";
 import { PIECE_BYTES, PieceList } from "./pieces.js";
-import { outside } from "./ranges.js";
 import { Residents } from "./residents.js";
 import type { ShardRecord } from "./shard-record.js";
 import { StreamEditor, showFeed } from "./stream-editor.js";
@@ -169,7 +168,7 @@ export class ShardState {
     stream.length += end - start;
     this.appendedBytes += end - start;
     if (stream.hasRetention) this.#setAlarms(stream, batch);
-    if (this.feeds.length > 0) this.#publish(stream, shownEnd, batch);
+    if (this.feeds.length > 0) this.#publish(stream, shownEnd, batch, stream.length - (end - start));
     stream.changed.notify();
   }
 
@@ -180,20 +179,16 @@ export class ShardState {
     if (retention.compact && alarms?.get(COMPACTION_ALARM) !== 0) this.#edit(stream, batch).wakeCompaction();
   }
 
-  /** Records enter feeds when readers can first see them. `from` is as far as they could before. */
-  #publish(stream: StreamState, from: number, batch: Batch): void {
-    const { slot, stableEnd, aborted, latestTimestamp } = stream;
-    if (stableEnd <= from) return;
+  /** Records enter feeds when readers can first see them. `from` is as far as they could before, and starts at `offset`. */
+  #publish(stream: StreamState, from: number, batch: Batch, offset?: number): void {
+    if (stream.stableEnd <= from) return;
     for (const partition of this.feeds) {
       const feed = partition.feed!;
       if (!isInFeed(stream.identity.name, feed.prefix)) continue;
       batch.touch(partition);
       const keep = (index: number, page: string): void =>
         this.rows.set(keys.feedPage(partition.slot, "live", index), page, batch);
-      if (aborted.length === 0) feed.live.add(slot, from, stableEnd, latestTimestamp, keep);
-      else
-        for (const range of outside(aborted, from, stableEnd))
-          feed.live.add(slot, ...range, latestTimestamp, keep);
+      for (const run of runsFrom(stream, from, offset)) feed.live.add(run, stream.latestTimestamp, keep);
       showFeed(partition, feed);
     }
   }

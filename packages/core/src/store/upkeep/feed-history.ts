@@ -3,9 +3,12 @@ import { hasCode } from "../../base/errors.js";
 import { isPlanted } from "../../base/faults.js";
 import { fromSortable, sortable } from "../../base/sortable.js";
 import { pagesOf, type RowChange, withPrefix } from "../../metadata/rows.js";
-import { readPages } from "../read/read-records.js";
+import { wholeRecords } from "../../streams/record-decoder.js";
+import { readSpans } from "../read/read-spans.js";
+import { StreamView } from "../read/stream-view.js";
 import { refOf, type Shard, tierEverything } from "../shard.js";
-import { decodeFeedPage, type Feed, FeedPages, isInFeed } from "../state/feed-index.js";
+import { decodeFeedPage, type Feed, FeedPages, FIRST, isInFeed, RUN_NUMBERS } from "../state/feed-index.js";
+import { covers } from "../state/ranges.js";
 import { keys } from "../state/stream-rows.js";
 import type { StreamState } from "../state/stream-state.js";
 import { RowRemover } from "./leftovers.js";
@@ -65,9 +68,9 @@ export class FeedHistory {
   async #readLivePages(): Promise<void> {
     const { live } = this.feed;
     const note = (runs: readonly number[]): void => {
-      for (let at = 0; at < runs.length; at += 3) {
+      for (let at = 0; at < runs.length; at += RUN_NUMBERS) {
         if (runs[at]! < this.partition.slot && !this.#firstLive.has(runs[at]!))
-          this.#firstLive.set(runs[at]!, runs[at + 1]!);
+          this.#firstLive.set(runs[at]!, runs[at + FIRST]!);
       }
     };
     const [{ openIndex }, open] = [live, [...live.runs]];
@@ -83,29 +86,37 @@ export class FeedHistory {
 
   /** A record counts as no earlier than those before it in its stream, which keeps the stream in order. */
   async #sort(stream: StreamState, to: number): Promise<void> {
-    let run = { time: -1, from: 0, to: 0 };
+    let run = { time: -1, from: 0, to: 0, offset: 0, length: 0 };
     const endRun = (): void => {
       const key = `${this.#sortPrefix}${sortable(run.time)}/${sortable(stream.slot)}/${sortable(run.from)}`;
-      if (run.to > run.from) this.#rows.push([key, String(run.to - run.from)]);
+      if (run.to > run.from) this.#rows.push([key, `${run.to - run.from} ${run.offset} ${run.length}`]);
     };
+    const view = new StreamView(this.shard, stream);
     for (let from = stream.start.sequenceNumber; from < to; ) {
       try {
-        for await (const { records, next } of readPages(this.shard, refOf(stream), { from, to })) {
-          for (const { sequenceNumber, timestamp } of records) {
-            if (timestamp > run.time || sequenceNumber > run.to) {
+        const current = await view.reload();
+        const { aborted, generation } = current;
+        from = Math.max(from, current.start.sequenceNumber);
+        if (from >= to) break;
+        let { sequenceNumber: next, offset } = current.floor(from);
+        for await (const cursor of wholeRecords(readSpans(view, offset, current.ceiling(to).offset))) {
+          for (; next < to && cursor.advance(); next += cursor.count, offset += cursor.end - cursor.start) {
+            if (cursor.isGap || next < from || covers(aborted, next)) continue;
+            const isKnown = generation === 0;
+            if (cursor.timestamp > run.time || next > run.to || isKnown !== run.length > 0) {
               endRun();
-              run = { time: Math.max(run.time, timestamp), from: sequenceNumber, to: sequenceNumber };
+              run = { time: Math.max(run.time, cursor.timestamp), from: next, to: next, offset, length: 0 };
             }
-            run.to++;
+            from = ++run.to;
+            if (isKnown) run.length += cursor.end - cursor.start;
           }
-          from = next;
           await this.#commit(ROWS_PER_COMMIT);
+          if (next >= to) break;
         }
         break;
       } catch (error) {
         if (hasCode(error, "STREAM_NOT_FOUND")) return;
         if (!hasCode(error, "STREAM_TRUNCATED")) throw error;
-        from = Number(error.details.firstSequenceNumber);
       }
     }
     endRun();
@@ -116,12 +127,13 @@ export class FeedHistory {
     const keep = (index: number, page: string): void =>
       void this.#rows.push([keys.feedPage(this.partition.slot, "history", index), page]);
     for await (const rows of pagesOf(this.shard.tier.rows, withPrefix(this.#sortPrefix), ROWS_PER_COMMIT)) {
-      for (const [key, count] of rows) {
+      for (const [key, value] of rows) {
         const [time = 0, slot = 0, from = 0] = key
           .slice(this.#sortPrefix.length)
           .split("/")
           .map(fromSortable);
-        pages.add(slot, from, from + Number(count), time, keep);
+        const [count = 0, offset = 0, length = 0] = value.split(" ").map(Number);
+        pages.add({ slot, from, to: from + count, offset, length }, time, keep);
       }
       await this.#commit(64);
     }
