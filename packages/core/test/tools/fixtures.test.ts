@@ -7,6 +7,7 @@ import { describe, expect, test } from "vitest";
 import { unpack } from "../../../../test/compatibility/stored/archive.js";
 import { usersPart } from "../../../../test/compatibility/stored/view.js";
 import { FORMAT_VERSION } from "../../src/formats/header.js";
+import { featuresOf } from "../fixtures/features.js";
 import { contentsAt, contentsOf, using } from "./support.js";
 
 describe.each(Array.from({ length: FORMAT_VERSION }, (_, index) => index + 1))(
@@ -56,6 +57,15 @@ describe.each(Array.from({ length: FORMAT_VERSION }, (_, index) => index + 1))(
         expect(usersPart(await using(options, contentsOf))).toEqual(usersPart(contents));
       },
     );
+
+    if (version > 1) {
+      test("a crashed store's runs, feed, transactions, keys, jobs and grown topics are as they were", async () => {
+        const { options, contents, files } = load("features");
+        expect(Object.keys(files).join()).toContain("/table/runs/");
+        expect(await using({ ...options, maintenanceIntervalMs: "1h" }, featuresOf)).toEqual(contents);
+        expect(await verifyStore(options)).toMatchObject({ ok: true });
+      });
+    }
 
     test("a backup is known for what it is", async () => {
       const { options, copy } = load("plain");
