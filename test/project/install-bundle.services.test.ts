@@ -2,6 +2,7 @@ import { mkdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { build } from "esbuild";
 import { expect, onTestFinished, test } from "vitest";
+import core from "../../packages/core/package.json" with { type: "json" };
 import {
   cliPath,
   repositoryRoot,
@@ -63,7 +64,9 @@ test("a bundle without the lock's addon says what to install", async () => {
   const start = await bundle("cjs", program('import { openStore } from "@tierline/core"; openStore();'), [
     "@node-rs/crc32",
   ]);
-  expect((await start().exited).stderr).toContain("npm install fs-native-extensions");
+  expect((await start().exited).stderr).toContain(
+    `npm install --save-exact fs-native-extensions@${core.dependencies["fs-native-extensions"]}`,
+  );
 });
 
 test("the CLI runs from one file", async () => {

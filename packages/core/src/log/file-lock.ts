@@ -11,7 +11,7 @@ interface Addon {
 /**
  * Node has no file lock of its own, and no other kind would keep out a running Tierline 0.1.0. The binary is loaded by
  * its path because the package's own loader wants a separate one on Alpine, and has none. The Linux one uses only
- * symbols that musl has too.
+ * symbols that musl has too. Version 1.6 of the package hides that path, hence the exact version.
  */
 function loadAddon(): Addon {
   const system = `${process.platform}-${process.arch}`;
@@ -23,7 +23,7 @@ function loadAddon(): Addon {
   } catch (cause) {
     throw new TierlineError(
       "PACKAGE_MISSING",
-      `Locking the data directory needs the package fs-native-extensions, whose binary for ${system} did not load. Beside a bundle, run "npm install fs-native-extensions". On a system that it has no binary for, use durability "remote".`,
+      `Locking the data directory needs the package fs-native-extensions, whose binary for ${system} did not load. Beside a bundle, run "npm install --save-exact fs-native-extensions@1.5.1". On a system that it has no binary for, use durability "remote".`,
       { cause },
     );
   }
