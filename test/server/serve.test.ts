@@ -1,18 +1,11 @@
 import { randomUUID } from "node:crypto";
-import {
-  copyFileSync,
-  mkdirSync,
-  readdirSync,
-  readFileSync,
-  renameSync,
-  statSync,
-  writeFileSync,
-} from "node:fs";
+import { copyFileSync, mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { openStore } from "@tierline/core";
 import { collect } from "@tierline/core/internal";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { repositoryRoot, runCli, startCli, temporaryDirectory } from "../support/index.js";
+import { shortenOwnerLease } from "../support/leases.js";
 import { serve } from "./serve.js";
 
 /** A test authority, and its certificate for localhost. */
@@ -149,11 +142,7 @@ describe("a write without --url", () => {
     expect(await statusOf(server.url)).toBe(201);
 
     await server.stop("SIGKILL");
-    // Its lease is in its heartbeat's name, and a short one spares the test the wait.
-    const members = join(cwd, "storage/leases/owner/members");
-    for (const beat of readdirSync(members, { recursive: true, encoding: "utf8" })) {
-      if (beat.endsWith("-10000")) renameSync(join(members, beat), join(members, beat.slice(0, -2)));
-    }
+    shortenOwnerLease(join(cwd, "storage"));
     expect(await append(cwd)).toMatchObject({ code: 0, stderr: expect.stringContaining("Waiting") });
     expect(readdirSync(join(cwd, "storage"))).not.toContain("leases");
   });

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { filesIn, noise, using } from "../../packages/core/test/tools/support.js";
 import { runCli, startCli, temporaryDirectory } from "../support/index.js";
+import { shortenOwnerLease } from "../support/leases.js";
 
 const killer = new URL("killer.js", import.meta.url);
 
@@ -26,6 +27,7 @@ test.each([{}, { dataDir: "b-log" }])("migrate goes on after SIGKILL, with %j", 
   // Without a data directory it writes a remote log, whose objects keep such large records.
   const env = { NODE_OPTIONS: `--import=${killer}`, KILL_IN: target.dataDir ? "/data/" : "/wal/log/" };
   expect((await startCli(args, { cwd, env }).exited).signal).toBe("SIGKILL");
+  if (!target.dataDir) shortenOwnerLease(join(cwd, "b"));
 
   const report = JSON.parse((await run(...args)).stdout);
   expect(report.parity).toMatchObject({ equal: true, records: 64 });

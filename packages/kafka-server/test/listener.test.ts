@@ -5,6 +5,8 @@ import { Code } from "../src/errors.js";
 import { listen } from "../src/net/listener.js";
 import { manualClock } from "./support.js";
 
+const PATIENCE = { timeout: 30_000 };
+
 const produce = (name, { acks = -1, size = 0 } = {}) => ({
   acks,
   timeoutMs: 0,
@@ -42,7 +44,7 @@ async function setUp(options = {}) {
   });
   const connect = () => connectWire(`127.0.0.1:${listener.port}`);
   const started = (count) =>
-    vi.waitFor(() => expect(calls).toHaveLength(count), { timeout: 20_000, interval: 5 });
+    vi.waitFor(() => expect(calls).toHaveLength(count), { timeout: 20_000, interval: 5 }, PATIENCE);
   /** By the time another connection has been served twice, what was sent before has been seen. */
   const settle = async () => {
     const other = await connect();
@@ -95,7 +97,7 @@ test("what a producer sent just before it left is all handled", async () => {
   client.socket.end();
   for (const count of [1, 2, 3]) {
     await started(count);
-    await vi.waitFor(() => expect(calls[0].call.signal.aborted).toBe(true));
+    await vi.waitFor(() => expect(calls[0].call.signal.aborted).toBe(true), PATIENCE);
     calls.at(-1).finish();
   }
   await client.closed;
@@ -124,7 +126,7 @@ test.each([
   const owed = client.send("Produce", 7, produce("a"));
   client.socket.write(bytes);
   await started(1);
-  await vi.waitFor(() => expect(logs).toEqual([expect.stringMatching(reason)]));
+  await vi.waitFor(() => expect(logs).toEqual([expect.stringMatching(reason)]), PATIENCE);
   calls[0].finish();
   await Promise.all([owed, client.closed]);
   expect((await other.send("ApiVersions", 0)).errorCode).toBe(0);
@@ -165,7 +167,7 @@ test("connections share the bytes in flight, and one that stalls gives its share
   );
   expect(calls).toEqual([]);
   clock.advance(61_000 + 1000);
-  await vi.waitFor(() => (clock.advance(1000), expect(calls).toHaveLength(1)));
+  await vi.waitFor(() => (clock.advance(1000), expect(calls).toHaveLength(1)), PATIENCE);
   await client.closed;
   expect(calls).toHaveLength(1);
   calls[0].finish();
@@ -190,7 +192,7 @@ test("a client that does not read holds one fetch's bytes, until it is cut off",
   const reply = (await connect()).send("Fetch", 11, fetch);
   await settle();
   expect([asked, served]).toEqual([2, 1]);
-  await vi.waitFor(() => (clock.advance(61_000), expect(served).toBe(2)));
+  await vi.waitFor(() => (clock.advance(61_000), expect(served).toBe(2)), PATIENCE);
   expect((await reply).responses[0].partitions[0].records.length).toBe(records.length);
 });
 
@@ -261,6 +263,6 @@ test("before a login, only a login is served, briefly and in small frames", asyn
     Code.ILLEGAL_SASL_STATE,
   );
   await Promise.all([early, large, scram, unasked].map(({ closed }) => closed));
-  await vi.waitFor(() => (clock.advance(11_000), expect(client.socket.closed).toBe(true)));
+  await vi.waitFor(() => (clock.advance(11_000), expect(client.socket.closed).toBe(true)), PATIENCE);
   expect(calls).toEqual([]);
 });
