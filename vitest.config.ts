@@ -2,6 +2,7 @@ import { readFileSync, statfsSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { dirname, resolve } from "node:path";
 import { defineConfig } from "vitest/config";
+import { BaseSequencer, type TestSpecification } from "vitest/node";
 
 const SOURCE = /(?<=\/packages\/[^/]+\/)src(?=\/)/;
 
@@ -21,6 +22,16 @@ const quick = {
   NODE_EXTRA_CA_CERTS: "",
   NODE_COMPILE_CACHE: resolve(import.meta.dirname, "node_modules/.cache/compiled"),
 };
+
+/** A fresh clone has no times of earlier runs. Vitest then goes by size, and would leave these short files to run alone at the end. */
+const TAKES_MINUTES = /\/(install-(git|clone|tarballs)|cluster\/faults)\.services\./;
+
+class LongestFirst extends BaseSequencer {
+  override async sort(files: TestSpecification[]) {
+    const rank = ({ moduleId }: TestSpecification) => (TAKES_MINUTES.test(moduleId) ? 0 : 1);
+    return (await super.sort(files)).sort((a, b) => rank(a) - rank(b));
+  }
+}
 
 export default defineConfig({
   plugins: [
@@ -42,6 +53,7 @@ export default defineConfig({
     unstubEnvs: true,
     // Many tests wait for a disk or a process, so this is not one fewer than the cores, as it is by default.
     maxWorkers: Math.min(availableParallelism() + 1, 4),
+    sequence: { sequencer: LongestFirst },
     testTimeout: 180_000,
     hookTimeout: 120_000,
     expect: { poll: { timeout: 30_000 } },

@@ -46,3 +46,5 @@ export const documents = [...markdownFiles(repositoryRoot)].map((path) => ({
   name: relative(repositoryRoot, path),
   ...parseMarkdown(readFileSync(path, "utf8")),
 }));
+
+export const guides = documents.filter(({ name }) => name === "README.md" || name.startsWith("docs/guides/"));

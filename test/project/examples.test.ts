@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { repositoryRoot, temporaryDirectory } from "../support/index.js";
-import { documents } from "./documents.js";
+import { documents, guides } from "./documents.js";
 import { runAsUser } from "./run-example.js";
 
 for (const { name, fences } of documents) {
@@ -13,11 +13,10 @@ for (const { name, fences } of documents) {
 }
 
 test("the README and every guide have steps that are followed, and no fragment of a program", () => {
-  const pages = documents.filter(({ name }) => name === "README.md" || name.startsWith("docs/guides/"));
   const isTested = ({ fences }) =>
     fences.some(({ step }) => step?.kind === "command") && !fences.some(({ language }) => language === "ts");
-  expect(pages.length).toBeGreaterThan(1);
-  expect(pages.filter((page) => !isTested(page)).map(({ name }) => name)).toEqual([]);
+  expect(guides.length).toBeGreaterThan(1);
+  expect(guides.filter((page) => !isTested(page)).map(({ name }) => name)).toEqual([]);
 });
 
 test("examples/event-sourcing.js projects, rebuilds and forgets", async () => {

@@ -63,11 +63,11 @@ function shellFor({ step, code, line }) {
   }
 }
 
-/** Follows a page's steps in one shell, with free ports in place of the usual ones. */
-export async function followSteps({ name, fences }, { env = {}, installedIn = "" } = {}) {
+/** Follows a page's steps in one shell, with free ports in place of the usual ones. `functions` may stand in for its commands. */
+export async function followSteps({ name, fences }, { env = {}, installedIn = "", functions = "" } = {}) {
   const [http, kafka] = (await freePorts(2)).map(String);
   const steps = fences.filter(({ step }) => step);
-  const script = [PREAMBLE, installedIn ? "unset -f npx" : "", ...steps.map(shellFor)].join("\n");
+  const script = [PREAMBLE, installedIn ? "unset -f npx" : "", functions, ...steps.map(shellFor)].join("\n");
   const { project } = await runAsUser(
     "bash",
     "example.sh",

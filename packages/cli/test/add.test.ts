@@ -3,7 +3,7 @@ import { delimiter, join } from "node:path";
 import { expect, test } from "vitest";
 import { runCli, startCli, temporaryDirectory } from "../../../test/support/index.js";
 
-// What it installs is tested in test/project/install.services.test.ts.
+// What it installs is tested in test/project/install-{git,tarballs}.services.test.ts.
 
 test.each([
   ["s3", "{}", /such as @tierline\/binding-s3.*INVALID_ARGUMENT/],
