@@ -161,6 +161,21 @@ describe.each([
     expect([await topic.redrive("g"), other.length]).toEqual([0, 3]);
   });
 
+  test("its description lists the busy workers and the waiting ones", async () => {
+    const topic = await create({ partitions: 2 });
+    await topic.append({ value: "slow", partition: 1 });
+    const slow = gate();
+    const listed = async () => (await topic.describeGroup("g")).members.map(({ partitions }) => partitions);
+    const busy = await work(topic, () => slow.opened, { concurrency: 1 });
+    await eventually(() => counts(topic)).toEqual(only({ running: 1 }));
+    expect(await listed()).toEqual([expect.arrayContaining([1])]);
+    await work(topic, () => {});
+    await eventually(listed).toHaveLength(2);
+    slow.open();
+    await busy.stop();
+    await eventually(listed).toEqual([[0, 1]]);
+  });
+
   test("it can be paused, resumed and reset", async () => {
     const topic = await create();
     const seen = [];

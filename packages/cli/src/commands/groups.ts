@@ -158,7 +158,7 @@ async function printGroup(cli: Cli, topic: TierlineTopic, group: string): Promis
   const summary = summarize(topic.name, group, lags);
   const partitions = lags.map(({ error, ...lag }) => ({
     ...lag,
-    member: members.find((member) => member.partitions.includes(lag.partition))?.id,
+    member: lag.queue ? undefined : members.find((member) => member.partitions.includes(lag.partition))?.id,
     error: error && messageOf(error),
   }));
   if (cli.json) return cli.print({ ...summary, members, partitions });
@@ -173,7 +173,7 @@ async function printGroup(cli: Cli, topic: TierlineTopic, group: string): Promis
         { header: "lag", value: (row) => row.records },
         "member",
       ];
-  await cli.print({ ...summary, members: isQueue ? undefined : members.length });
+  await cli.print({ ...summary, members: members.length });
   await cli.write("\n");
   await cli.table(partitions, [
     "partition",

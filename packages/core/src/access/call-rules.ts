@@ -149,6 +149,7 @@ function judgeQueue(permit: Permit, address: StreamAddress, group: string, call:
   };
   switch (call?.type) {
     case "count":
+    case "workers":
       return needs("see")(permit, address);
     case "join":
     case "wait":

@@ -51,6 +51,7 @@ const schema: z.ZodType<AnyQueueCall> = z.discriminatedUnion("type", [
   z.object({ type: z.literal("redrive"), offsets: z.array(whole).optional() }),
   z.object({ type: z.literal("reset"), to: whole }),
   z.object({ type: z.literal("count") }),
+  z.object({ type: z.literal("workers") }),
   z.object({ type: z.literal("delete"), onlyCheck: z.boolean().optional() }),
 ]);
 

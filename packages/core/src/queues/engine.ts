@@ -77,6 +77,11 @@ export class Engine {
     return this.#leases.size > 0 || this.#waits.size > 0;
   }
 
+  get workers(): string[] {
+    const holders = this.#leases.names.map((lease) => lease.replace(/-.*/s, ""));
+    return [...new Set([...holders, ...this.#waits.keys()])];
+  }
+
   stop(reason: unknown): void {
     this.journal.stop(reason);
   }

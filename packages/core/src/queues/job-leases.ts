@@ -45,6 +45,10 @@ export class JobLeases {
     return job;
   }
 
+  get names(): string[] {
+    return [...this.#byLease.keys()];
+  }
+
   offsetsOf(lease: string): number[] {
     return [...(this.#byLease.get(lease)?.keys() ?? [])];
   }

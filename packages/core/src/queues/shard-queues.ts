@@ -46,6 +46,8 @@ export class ShardQueues {
     switch (call.type) {
       case "count":
         return this.#count(site);
+      case "workers":
+        return this.#engines.get(key)?.workers ?? [];
       case "join":
         return inTurn(() => this.#join(key, site, call));
       case "reset":

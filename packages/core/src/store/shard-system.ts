@@ -138,7 +138,7 @@ export class ShardSystem implements system.System {
     group: string,
     call: QueueCall<Type>,
   ): Promise<QueueReply<Type>> {
-    if (call?.type !== "count" && call?.type !== "wait")
+    if (call?.type !== "count" && call?.type !== "wait" && call?.type !== "workers")
       throw invalidArgument("That is no question to a queue.");
     return this.queues.call(addressOf(address), group, call) as Promise<QueueReply<Type>>;
   }

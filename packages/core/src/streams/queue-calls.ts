@@ -26,7 +26,7 @@ export type Outcome = LeasedJob &
   );
 
 export interface Take {
-  /** New for each take. One that comes again first gives back what it got before, as unstarted. */
+  /** New for each take, and its worker's id up to the first dash. One that comes again first gives back what it got before, as unstarted. */
   lease: string;
   leaseMs: number;
   count: number;
@@ -90,8 +90,10 @@ export interface QueueCalls {
    */
   wait: [{ waiter: string; waitMs: number; allowsSuspect: boolean; barrier?: number }, boolean | number];
   pass: [{ barrier: number }, null];
-  /** Of a queue that is not there, as if it began at the first record. A read-only store answers this call alone. */
+  /** Of a queue that is not there, as if it began at the first record. A read-only store answers only this call and the next. */
   count: [object, QueueSummary];
+  /** The ids of those that hold a lease or wait for a job. */
+  workers: [object, string[]];
   pause: [{ paused: boolean }, null];
   /** Gives how many dead jobs are waiting again. */
   redrive: [{ offsets?: number[] }, number];
@@ -103,7 +105,7 @@ export interface QueueCalls {
 export type QueueCall<Type extends keyof QueueCalls> = { type: Type } & QueueCalls[Type][0];
 export type AnyQueueCall = { [Type in keyof QueueCalls]: QueueCall<Type> }[keyof QueueCalls];
 
-export type QueueQuestion = "wait" | "count";
+export type QueueQuestion = "wait" | "count" | "workers";
 export type QueueChange = Exclude<keyof QueueCalls, QueueQuestion>;
 
 export type QueueReply<Type extends keyof QueueCalls> = QueueCalls[Type][1];

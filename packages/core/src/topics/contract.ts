@@ -216,7 +216,7 @@ export interface TopicDescription extends TopicInfo {
 
 /** Who is in a consumer group now. */
 export interface GroupDescription {
-  /** The consumers that are running, each with the partitions that it owns. */
+  /** The consumers that are running, each with the partitions that it owns, or where it runs or awaits jobs. */
   members: { id: string; partitions: number[] }[];
 }
 

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { invalidArgument } from "../base/errors.js";
 import { parseOptions } from "../loader/schema.js";
 import { notAQueue, queueNotFound } from "../queues/checks.js";
-import type { PartitionLag, RedriveOptions } from "./contract.js";
+import type { GroupDescription, PartitionLag, RedriveOptions } from "./contract.js";
 import { forEach } from "./host.js";
 import { boundsOf } from "./lag.js";
 import type { TopicQueue } from "./queue.js";
@@ -26,6 +26,15 @@ export class QueueAdmin {
     // A partition that a growth added takes after the first, once a worker finds it.
     for (const { queue } of lags) queue.paused ||= lags[0]?.queue.paused === true;
     return lags;
+  }
+
+  async describe(): Promise<GroupDescription> {
+    const workers = await this.queue.layout.eachPartition(({ index }) => this.queue.workers(index));
+    const members = [...new Set(workers.flat())].sort().map((id) => ({
+      id,
+      partitions: workers.flatMap((ids, partition) => (ids.includes(id) ? partition : [])),
+    }));
+    return { members };
   }
 
   async pause(paused: boolean): Promise<void> {

@@ -74,6 +74,10 @@ export class TopicQueue {
     return this.#ask(partition, { type: "count" });
   }
 
+  workers(partition: number): Promise<string[]> {
+    return this.#ask(partition, { type: "workers" });
+  }
+
   /** Whether the partition has a job to take. Meanwhile it lets the queue past a growth, when the time has come. */
   async wait(partition: number, call: calls.QueueCalls["wait"][0]): Promise<boolean> {
     const barrier = await this.#ask(partition, { ...call, type: "wait" });

@@ -215,8 +215,10 @@ export class StreamTopic implements contract.TierlineTopic {
   }
 
   async describeGroup(group: string, given?: contract.GroupOptions): Promise<contract.GroupDescription> {
-    const { leases } = await this.#positions(group, options.parseGroupOptions(given));
-    return describeGroup(this.#layout, leases).catch(this.#layout.rethrow);
+    const settings = options.parseGroupOptions(given);
+    const { leases } = await this.#positions(group, settings);
+    const queue = await this.#queue(group, settings);
+    return queue?.describe() ?? describeGroup(this.#layout, leases).catch(this.#layout.rethrow);
   }
 
   async deleteGroup(group: string, given?: unknown): Promise<void> {
