@@ -14,16 +14,23 @@ export default async function (bench) {
   try {
     await measureLatency(bench, server);
     await measureBytes(bench, server);
-    const { cluster } = await bench.compare(
-      "Three nodes under load, of which one is paused and then killed",
-      {
-        cluster: () => failOver(server, bench.quick ? 2000 : 4000),
-      },
-    );
-    bench.target("seconds until a killed node's shards take writes", cluster.takeoverSeconds, { atMost: 3 });
-    bench.target("shards taken from a busy or paused node", cluster.falseTakeovers, { atMost: 0 });
+    await measureFailover(bench, server);
   } finally {
     await server.stop();
+  }
+}
+
+/** A takeover is a chain of requests, so it is as slow as they are. Flat out, they queue for the processor. */
+async function measureFailover(bench, server) {
+  const under = (load) => () => failOver(server, { loadMs: bench.quick ? 2000 : 4000, ...load });
+  const clusters = await bench.compare("Three nodes under load, of which one is paused and then killed", {
+    steady: under({ restMs: 2000 }),
+    [`steady, ${ADDED_LATENCY_MS} ms added`]: under({ restMs: 2000, latencyMs: ADDED_LATENCY_MS }),
+    "flat out": under({}),
+  });
+  for (const [load, { takeoverSeconds, falseTakeovers }] of Object.entries(clusters)) {
+    bench.target(`seconds until a killed node's shards take writes, ${load}`, takeoverSeconds, { atMost: 3 });
+    bench.target(`shards taken from a busy or paused node, ${load}`, falseTakeovers, { atMost: 0 });
   }
 }
 

@@ -1,15 +1,15 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { namesByShard, startNodes, until, untilBalanced } from "./nodes.js";
+import { DEFAULT_SHARDS, namesByShard, startNodes, until, untilBalanced } from "./nodes.js";
 
-const DEFAULT_SHARDS = 8;
 const WRITERS_PER_SHARD = 4;
 const PAUSE_MS = 3000;
 
 /**
- * Three nodes with the default settings take appends as fast as they answer. After `loadMs` one is paused for less
- * than its lease, which must move no shard. Then it is killed, and the time until its shards take writes is measured.
+ * Three nodes with the default settings take appends, from writers that rest for `restMs` after each. After `loadMs` one
+ * is paused for less than its lease, which must move no shard. Then it is killed, and the time until all its shards take
+ * writes is measured. `latencyMs` is added to each request to the storage.
  */
-export async function failOver(server, loadMs) {
+export async function failOver(server, { loadMs, restMs = 0, latencyMs = 0 }) {
   const nodes = await startNodes(server, 3);
   const [victim, { url }] = nodes;
   const write = async (name, method, body, headers) => {
@@ -28,9 +28,12 @@ export async function failOver(server, loadMs) {
     const watched = (await victim.shards()).map((shard) => namesByShard("s", DEFAULT_SHARDS)[shard]);
     const loaded = namesByShard("load", DEFAULT_SHARDS);
     for (const name of [...watched, ...loaded]) await until("a stream", () => write(name, "PUT", "before"));
-    for (const { proxy } of nodes) proxy.requests.length = 0;
+    for (const { proxy } of nodes) Object.assign(proxy, { latencyMs, requests: [] });
     const keepWriting = async (name) => {
-      while (!load.isOver) if (await write(name, "POST", "x".repeat(1024))) load.appends++;
+      while (!load.isOver) {
+        if (await write(name, "POST", "x".repeat(1024))) load.appends++;
+        if (restMs > 0) await sleep(restMs * (0.5 + Math.random()));
+      }
     };
     writers = loaded.flatMap((name) => Array.from({ length: WRITERS_PER_SHARD }, () => keepWriting(name)));
 

@@ -4,6 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { shardOf } from "@tierline/core/internal";
 import { freePort, startCli, startProxy, temporaryDirectory } from "../support/index.js";
 
+export const DEFAULT_SHARDS = 8;
 const PATIENCE_MS = 90_000;
 
 export async function until(what, condition) {
@@ -22,13 +23,17 @@ export function namesByShard(stem, shards) {
   return names;
 }
 
-/** Real `tierline serve --cluster` processes on a new store, each behind its own proxy to the storage. */
-export async function startNodes(server, count, flags = []) {
-  const proxies = await Promise.all(Array.from({ length: count }, () => startProxy(server.origin)));
-  const config = JSON.stringify(await server.freshOptions({ via: proxies[0].url }));
+/**
+ * Real `tierline serve --cluster` processes on a new store, each behind its own proxy to the storage unless `direct`.
+ * `settings` are the store's.
+ */
+export async function startNodes(server, count, flags = [], { settings = {}, direct = false } = {}) {
+  const storeOptions = { ...(await server.freshOptions({ via: server.origin })), ...settings };
   const nodes = [];
-  for (const proxy of proxies) {
-    nodes.push(createNode(proxy, config.replaceAll(proxies[0].url, proxy.url), await freePort(), flags));
+  while (nodes.length < count) {
+    const proxy = direct ? undefined : await startProxy(server.origin);
+    const config = JSON.stringify(storeOptions).replaceAll(server.origin, proxy?.url ?? server.origin);
+    nodes.push(Object.assign(createNode(proxy, config, await freePort(), flags), { storeOptions }));
   }
   await Promise.all(nodes.map((node) => node.start()));
   return nodes;
@@ -60,7 +65,7 @@ function createNode(proxy, config, port, flags) {
     },
     async stop() {
       await node.kill();
-      await proxy.stop();
+      await proxy?.stop();
     },
   };
   return node;

@@ -127,10 +127,13 @@ class Member implements LeaseMember {
     }
     const { live, dead } = this.#liveness.observe(table, { startedAt, endedAt });
     this.#learnOwners(table);
-    if (!this.#beat || endedAt - this.#beat.sentAt >= this.#leaseMs / BEATS_PER_LEASE) await this.#sendBeat();
+    if (!this.#beat) await this.#sendBeat();
+    if (!this.#beat) return;
+    const members = isPlanted("take a live member's lease") ? [this.id] : [...new Set([this.id, ...live])];
+    // Before a renewal, which a dead member's resources need not wait for.
+    if (!this.#stopping) this.#rebalance(members);
+    if (endedAt - this.#beat.sentAt >= this.#leaseMs / BEATS_PER_LEASE) await this.#sendBeat();
     if (this.#stopping || !this.#beat) return;
-    if (isPlanted("take a live member's lease")) return this.#rebalance([this.id]);
-    this.#rebalance([...new Set([this.id, ...live])]);
     const listed = dead.filter((member) => member !== this.id && table.members.has(member));
     await mapConcurrently(listed, CHANGE_CONCURRENCY, (member) => this.#removeMember(member));
   }

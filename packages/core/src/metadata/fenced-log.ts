@@ -135,7 +135,6 @@ export class FencedLog {
         this.#early.add(position.number);
         while (this.#early.delete(this.#acknowledged)) this.#acknowledged++;
         const stored = { size: bytes.length, blocks: blockPositionsIn(bytes) };
-        // A try that was given up on may still be sending them, but the name is taken now.
         if (this.#files.chunks.capabilities?.keepsNoBuffers === true) loan.end();
         return stored;
       },
@@ -206,7 +205,7 @@ async function fenceFreeNumber(files: LogFiles, reader: LogReader, window: numbe
   );
   if (!beyondWindow) {
     // If the old owner takes the number first, the caller reads that commit and comes back.
-    await files.createFence(reader.position);
+    if (await files.createFence(reader.position)) reader.position = { epoch: epoch + 1, number: 0 };
   } else if (!(await files.readCommit(reader.position))) {
     // It was acknowledged before that later commit was sent. A fence here would bury all that follows.
     throw damaged(files.commitName(reader.position), "it is missing");

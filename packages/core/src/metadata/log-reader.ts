@@ -59,7 +59,8 @@ export class LogReader {
       const reads = await Promise.allSettled(
         Array.from({ length: width }, (_, ahead) => this.files.readCommit({ epoch, number: number + ahead })),
       );
-      width = Math.min(width * 2, MAX_READ_AHEAD);
+      // An opener keeps appends waiting, and what it replays is bounded in bytes.
+      width = Math.min(width * 2, MAX_READ_AHEAD * (limit === Infinity ? 2 : 1));
       for (const read of reads) {
         if (read.status === "rejected") throw read.reason;
         const commit = read.value;

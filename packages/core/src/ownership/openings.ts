@@ -40,12 +40,10 @@ export async function markOpening(
   known?: number,
 ): Promise<void> {
   const { chunks, context } = storage;
-  const [{ position }, marks] = await Promise.all([
-    known === undefined ? lookAtShard(storage, root, shard) : { position: known },
-    listOpenings(chunks, shard),
-  ]);
+  const position = known ?? (await lookAtShard(storage, root, shard)).position;
   const name = `${prefixOf(shard)}${String(position).padStart(16, "0")}-${randomId(context.random)}`;
-  await chunks.create(name, new Uint8Array());
+  const [listed] = await Promise.all([listOpenings(chunks, shard), chunks.create(name, new Uint8Array())]);
+  const marks = listed.filter((mark) => mark.name !== name);
   for (const [index, mark] of marks.entries()) {
     // One at the same position is of a writer that wrote nothing.
     if (mark.position === position || index <= marks.length - MARKS_KEPT) await chunks.delete(mark.name);

@@ -155,7 +155,6 @@ export class ShardMap {
     const onRetry = (): void => {
       if (!isWaiting) this.#waiting++;
       isWaiting = true;
-
       void this.#refresh();
     };
     try {
@@ -173,16 +172,22 @@ export class ShardMap {
   }
 
   async #lookForGone(): Promise<void> {
-    for (const url of await this.#watch.look()) {
+    const gone = await this.#watch.look();
+    for (const url of gone)
       this.#context.logger.info({ url }, "A node refuses connections, and is taken to have ended");
-      void this.#refresh();
-    }
+    if (gone.length > 0) void this.#read();
   }
 
+  /** A request that finds no owner is the first sign that one has ended. */
   async #readSoon(): Promise<void> {
+    if (!this.#isLeaving) this.#lookForGone().catch(ignore);
+    await this.#read();
+    await sleep(this.#context.clock, REFRESH_PAUSE_MS, { background: true });
+  }
+
+  async #read(): Promise<void> {
     // A storage that is down is reported by the member's own rounds.
     await (this.#member && !this.#isLeaving ? this.#member.refresh() : this.#leases.read()).catch(ignore);
-    await sleep(this.#context.clock, REFRESH_PAUSE_MS, { background: true });
   }
 
   #learn(table: LeaseTable): LeaseTable {
