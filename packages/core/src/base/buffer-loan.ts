@@ -8,6 +8,7 @@ const FORGET_INTERVAL_MS = 5000;
 
 /** By capacity. */
 const idle = new Map<number, ArrayBuffer[]>();
+const withheld = new WeakSet<ArrayBufferLike>();
 let idleBytes = 0;
 let forgetting: NodeJS.Timeout | undefined;
 
@@ -34,7 +35,7 @@ export class BufferLoan {
   end(): void {
     for (const memory of this.#lent.splice(0)) {
       const capacity = memory.byteLength;
-      if (idleBytes + capacity > MAX_IDLE_BYTES) continue;
+      if (idleBytes + capacity > MAX_IDLE_BYTES || withheld.has(memory)) continue;
       idleBytes += capacity;
       const stack = idle.get(capacity) ?? [];
       stack.push(memory);
@@ -43,6 +44,11 @@ export class BufferLoan {
       forgetting ??= setTimeout(forgetIdle, FORGET_INTERVAL_MS).unref();
     }
   }
+}
+
+/** For bytes that something may go on reading after their loan has ended. They are never lent again. */
+export function withhold(bytes: Uint8Array): void {
+  withheld.add(bytes.buffer);
 }
 
 /** So that sizes which are no longer asked for do not stay, and a process at rest gives the memory back. */

@@ -1,4 +1,5 @@
 import { crc32c } from "@node-rs/crc32";
+import { withhold } from "../base/buffer-loan.js";
 import { hasCode, invalidArgument, isRetryable, TierlineError } from "../base/errors.js";
 import { checkAttributes, checkChunkName, checkCount, checkData, hasCapability } from "./checks.js";
 import type {
@@ -185,9 +186,11 @@ export function guardChunkStorage(inner: ChunkStorage, options: GuardOptions): C
     async create(name, data, options = {}) {
       checkWrite(name, data, options);
       const request = { operation: "create", name, signal: options.signal, bodyBytes: data.length };
-      await writeConditionally(request, [exactly(data)], options, (signal) =>
-        inner.create(name, data, { ...options, signal }),
-      );
+      await writeConditionally(request, [exactly(data)], options, (signal) => {
+        // A try that is given up on may go on sending, and land once the chunk has been deleted.
+        signal.addEventListener("abort", () => withhold(data));
+        return inner.create(name, data, { ...options, signal });
+      });
     },
     async delete(name, { signal } = {}) {
       checkChunkName(name);

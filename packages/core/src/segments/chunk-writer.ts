@@ -120,7 +120,6 @@ export class Upload {
       const loan = new BufferLoan();
       const { bytes, layout } = await encodeDataChunk(envelope, prefix + name, parts, contents, loan);
       await this.requests.run(() => chunks.create(prefix + name, bytes));
-      // A try that was given up on may still be sending them, but the name is taken now.
       if (chunks.capabilities?.keepsNoBuffers === true) loan.end();
       this.stored.set(name, layout);
     });

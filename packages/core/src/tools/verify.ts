@@ -1,6 +1,8 @@
 import { hasCode } from "../base/errors.js";
 import type { StoreOptions } from "../config/options.js";
 import { damaged } from "../formats/header.js";
+import { comparePositions } from "../metadata/log-files.js";
+import { logChunkName } from "../segments/log-chunks.js";
 import {
   type ChunkFault,
   type InspectedShard,
@@ -44,7 +46,7 @@ export interface VerifyReport {
   damagedChunks: { name: string; reason: string }[];
   /** Shards whose metadata cannot be read, so that some or all of their streams could not be checked. */
   damagedShards: { shard: number; reason: string }[];
-  /** Data chunks that the metadata does not know. */
+  /** Data chunks, and spent objects of a remote log, that the metadata does not know. */
   orphans: { name: string; size: number }[];
   /** False if an owner's local log may hold records that were not checked. */
   ownerClosed: boolean;
@@ -171,19 +173,36 @@ async function checkChunks(shard: StoredShard, { signal }: ToolOptions, report: 
     });
   });
 
+  const spent = await listSpentCommits(shard);
+
   // An owner commits that a chunk is unused before it deletes it, and uploads a chunk before it commits it.
   await shard.refresh();
   for (const [name, error] of faults) {
     if ((await shard.chunk(name))?.usedBytes)
       report.damagedChunks.push(describeFault({ name: shard.pathOf(name), error }));
   }
-  const markers = shard.record.session?.closed === false ? await shard.tableFiles.listMarkers() : [];
+  const isOpen = shard.record.session?.closed === false;
+  const markers = isOpen ? await shard.tableFiles.listMarkers() : [];
   const liveEpoch = markers.reduce((a, b) => Math.max(a, b), 0) || Infinity;
-  for (const { name, epoch } of strays) {
-    if (epoch === liveEpoch || (await shard.chunk(name))) continue;
-    const found = await storage.chunks.stat(dataPrefix + name);
+  const idle = strays.flatMap(({ name, epoch }) => (epoch === liveEpoch ? [] : name));
+  // An owner deletes what its log has spent just after each snapshot.
+  for (const name of isOpen ? idle : [...idle, ...spent]) {
+    if (await shard.chunk(name)) continue;
+    const found = await storage.chunks.stat(shard.pathOf(name));
     if (found) report.orphans.push({ name: found.name, size: found.size });
   }
+}
+
+/** The objects that the remote log no longer needs and the table does not list, by the names that it would give them. */
+async function listSpentCommits(shard: StoredShard): Promise<string[]> {
+  const snapshot = (await shard.logFiles.listSnapshots()).at(-1);
+  if (!snapshot) return [];
+  const spent: string[] = [];
+  for (const commit of await shard.logFiles.listCommits()) {
+    const name = logChunkName(commit);
+    if (comparePositions(commit, snapshot) <= 0 && !(await shard.chunk(name))) spent.push(name);
+  }
+  return spent;
 }
 
 function describeFault({ name, error }: ChunkFault): { name: string; reason: string } {

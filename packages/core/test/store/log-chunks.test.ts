@@ -7,7 +7,7 @@ import {
   migrateStore,
   verifyStore,
 } from "@tierline/core";
-import { collect } from "@tierline/core/internal";
+import { BufferLoan, collect, createContext, guardChunkStorage } from "@tierline/core/internal";
 import { systemOf } from "@tierline/core/light";
 import { expect, test } from "vitest";
 import { temporaryDirectory } from "../../../../test/support/index.js";
@@ -152,6 +152,35 @@ test("verify names a damaged log object, and a lost log does not open", async ()
   expect(damagedChunks.map(({ name }) => join(options.dataDir, "storage", name))).toEqual([path]);
   rmSync(shardIn(options, "wal"), { recursive: true });
   await expect(using(options, () => {})).rejects.toMatchObject({ code: "DATA_DAMAGED" });
+});
+
+test("verify lists a log object that landed after it was trimmed, and the next owner deletes it", async () => {
+  const options = fresh();
+  await using(options, (store) => fill(store, 2));
+  const name = "wal/log/000000000001-000000000001";
+  writeFileSync(shardIn(options, name), "a write that was given up on", { flag: "wx" });
+  const orphans = [{ name: `store/shards/0000/${name}`, size: 28 }];
+  expect(await verifyStore(options)).toMatchObject({ ok: true, chunks: 2, orphans });
+  await using(options, (store) => store.collectGarbage());
+  expect(await verifyStore(options)).toMatchObject({ ok: true, chunks: 2, orphans: [] });
+});
+
+test("the bytes of a write that was given up on are not lent again", async () => {
+  const [inner, abandoned] = [new MemoryChunkStorage(), []];
+  const create = (name, data) => {
+    if (abandoned.length > 0) return inner.create(name, data);
+    abandoned.push(data);
+    return new Promise<void>(() => {});
+  };
+  const chunks = guardChunkStorage(
+    { ...intercept(inner), create },
+    { context: createContext(), timeoutMs: 1 },
+  );
+  const loan = new BufferLoan();
+  await chunks.create("a", loan.take(1000_000).subarray(0, 10).fill(1));
+  loan.end();
+  loan.take(1000_000).fill(2);
+  expect([...abandoned[0]]).toEqual(Array(10).fill(1));
 });
 
 test("a shard whose records all lie in its log is not taken for a new one when its table is lost", async () => {
