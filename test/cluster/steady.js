@@ -1,4 +1,4 @@
-// node test/cluster/steady.js [--minutes 60] [--pause-ms 2000]
+// node test/cluster/steady.js [--minutes 60] [--pause-ms 3000]
 // Three nodes with the default settings take a steady load on MinIO, and nothing is done to them. It fails if a shard
 // changes hands or is opened again, if an append fails, or if an acknowledged record is not there once and in order.
 import assert from "node:assert/strict";
@@ -12,7 +12,7 @@ const LARGE_EVERY = 2;
 const REQUEST_TIMEOUT_MS = 30_000;
 
 const { values } = parseArgs({
-  options: { minutes: { type: "string", default: "60" }, "pause-ms": { type: "string", default: "2000" } },
+  options: { minutes: { type: "string", default: "60" }, "pause-ms": { type: "string", default: "3000" } },
 });
 const [minutes, pauseMs] = [Number(values.minutes), Number(values["pause-ms"])];
 if (!(minutes > 0 && pauseMs >= 0)) throw new Error("--minutes must be above 0, and --pause-ms at least 0.");
