@@ -1,6 +1,6 @@
 import { MemoryChunkStorage } from "@tierline/core";
 import { createContext, silentLogger } from "@tierline/core/internal";
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { Dice } from "../../../test/simulation/src/world/dice.js";
 import { Cache } from "../src/base/cache.js";
 import { PagedTable } from "../src/metadata/paged-table.js";
@@ -100,6 +100,23 @@ test("a family that spans files is found from any key in it", async () => {
   expect(await table.scan(withPrefix("f1\0"))).toEqual(rows.slice(500, 1000));
   expect(await table.scanEach(["f0\0", "f10\0", "f2\0"])).toEqual(rows.toSpliced(500, 500));
   expect(await Promise.all(rows.map(([key]) => table.get(key)))).toEqual(rows.map(([, value]) => value));
+  await table.close();
+});
+
+test("a follower whose listing misses the newest snapshot does not take a merged run for damage", async () => {
+  const memory = new MemoryChunkStorage();
+  const table = await open(memory);
+  const fill = async (value) => {
+    await commit(table, [["key", value.repeat(600)]]);
+    await table.keeper.purge();
+  };
+  await fill("a");
+  const chunks = intercept(memory);
+  const follower = await open(chunks, { readOnly: true });
+  await fill("b");
+  const list = vi.spyOn(chunks, "list").mockImplementationOnce(() => memory.list("nothing/"));
+  expect(await follower.get("key")).toBe("b".repeat(600));
+  expect(list.mock.calls[0][0]).toBe("t/snapshots/");
   await table.close();
 });
 

@@ -10,8 +10,17 @@ export interface StateMachine {
 
 const MAX_READ_AHEAD = 8;
 const MAX_RELOADS = 20;
+const LOOKS_AFTER_LOSS = 4;
 /** Commits that hold data outlast their snapshots, so a follower that is far behind may meet no gap to tell it so. */
 const COMMITS_BETWEEN_LOOKS = 32;
+
+/**
+ * For a follower that has found a chunk missing, and must tell whether its owner has collected it. A listing can miss
+ * the snapshot that has just taken another's place, and one look would then call that damage.
+ */
+export async function refreshAfterLoss(follower: { refresh(): Promise<unknown> }): Promise<void> {
+  for (let look = 0; look < LOOKS_AFTER_LOSS; look++) await follower.refresh();
+}
 
 /** Follows a fenced log without writing to it. An opener replays with it too. */
 export class LogReader {

@@ -8,7 +8,7 @@ import { type Cursor, copyingCursor, familiesCursor, frozenCursor, mergeCursors 
 import { FencedLog } from "./fenced-log.js";
 import { hashFamily } from "./filter.js";
 import { LogFiles } from "./log-files.js";
-import { LogReader, type StateMachine } from "./log-reader.js";
+import { LogReader, refreshAfterLoss, type StateMachine } from "./log-reader.js";
 import { isOneFamily, type KeyRange, keyAfter, type Row, type RowSource } from "./rows.js";
 import { missingRun, RunReader } from "./run-reader.js";
 import { decodeEdit, type Run, type TableChange, type TableEdit } from "./table-format.js";
@@ -227,7 +227,7 @@ export class PagedTable implements RowSource {
       } catch (error) {
         if (!hasCode(error, "CHUNK_NOT_FOUND")) throw error;
         // A merge may have replaced the run meanwhile. To a former owner, that looks like damage.
-        await this.refresh();
+        await refreshAfterLoss(this);
         if (this.#state.runs !== runs) continue;
         await this.checkPrimary();
         throw missingRun(this.#prefix, error);

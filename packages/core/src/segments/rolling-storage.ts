@@ -7,6 +7,7 @@ import type { CallOptions, ChunkStorage } from "../chunks/contract.js";
 import { DataChunkReader } from "../formats/data-chunk-reader.js";
 import { Envelope } from "../formats/envelope.js";
 import { damaged } from "../formats/header.js";
+import { refreshAfterLoss } from "../metadata/log-reader.js";
 import { readOnlyError } from "../metadata/paged-table.js";
 import type { RowChange } from "../metadata/rows.js";
 import { checkOperation, checkPolicy } from "./base-storage.js";
@@ -145,7 +146,7 @@ export class RollingStorage extends TableStorage {
       } catch (error) {
         if (!hasCode(error, "CHUNK_NOT_FOUND")) throw error;
         // Compaction may have moved the bytes since they were located.
-        await this.refresh();
+        await refreshAfterLoss(this);
         const chunks = new Set(
           locate(await this.segment(handle.name), offset, length).map(({ chunk }) => chunk),
         );

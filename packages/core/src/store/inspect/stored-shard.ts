@@ -6,7 +6,7 @@ import { damaged, HEADER_BYTES, hasHeader } from "../../formats/header.js";
 import { REMOTE_LOG_WINDOW, type RemotePacket, remoteLogMachine } from "../../log/remote-log.js";
 import { epochOfChunk } from "../../metadata/chunk-names.js";
 import { LogFiles } from "../../metadata/log-files.js";
-import { LogReader } from "../../metadata/log-reader.js";
+import { LogReader, refreshAfterLoss } from "../../metadata/log-reader.js";
 import { PagedTable, type PagedTableOptions } from "../../metadata/paged-table.js";
 import { ALL_KEYS, pagesOf, type Row, type RowSource, withPrefix } from "../../metadata/rows.js";
 import { RunReader } from "../../metadata/run-reader.js";
@@ -167,7 +167,7 @@ export class StoredShard {
       signal?.throwIfAborted();
       await this.#checkRunFile(prefix, file).catch(async (error: unknown) => {
         if (!hasCode(error, "DATA_DAMAGED", "CHUNK_NOT_FOUND")) throw error;
-        if (hasCode(error, "CHUNK_NOT_FOUND")) await table.refresh();
+        if (hasCode(error, "CHUNK_NOT_FOUND")) await refreshAfterLoss(table);
         if (table.runs.flat().some(({ name }) => name === file.name))
           faults.push({ name: prefix + file.name, error });
       });
