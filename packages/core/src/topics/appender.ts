@@ -37,6 +37,14 @@ export class Routes {
     this.#expectedRows = [barrierRows.change([partitions.length], null)];
   }
 
+  partitionOf(record: TopicRecordInput): number {
+    return this.#router.route([record])[0]!;
+  }
+
+  writeTo(partition: number, records: TopicRecordInput[]): Share["write"] {
+    return { stream: this.partitions[partition]!.stream, records, expectedRows: this.#expectedRows };
+  }
+
   share(records: readonly TopicRecordInput[]): Share[] {
     const shares: Share[] = [];
     const byPartition: Share[] = [];
@@ -45,8 +53,7 @@ export class Routes {
       const partition = routes[index]!;
       let share = byPartition[partition];
       if (!share) {
-        const { stream } = this.partitions[partition]!;
-        share = { partition, indexes: [], write: { stream, records: [], expectedRows: this.#expectedRows } };
+        share = { partition, indexes: [], write: this.writeTo(partition, []) };
         shares.push((byPartition[partition] = share));
       }
       share.indexes.push(index);
@@ -88,12 +95,36 @@ export class Appender {
     return new Promise((resolve, reject) => {
       this.layout.checkWritable();
       const call = { serial: this.#calls++, records, positions: [], resolve, reject };
-      const isCurrent = this.#routes.partitions === this.layout.partitions;
-      if (isCurrent && this.#held.length === 0) return this.#send(call);
+      if (this.#canSend()) return this.#send(call);
       if (this.#held.length >= MAX_HELD_CALLS) throw tooManyHeld();
       this.#held.push({ ...call, records: Array.isArray(records) ? records.slice() : records });
       this.#resumeIfIdle();
     });
+  }
+
+  /**
+   * As `append`, but it keeps little while it waits: with thousands in flight, the collector's copying of what they
+   * keep costs more than all else. It may throw.
+   */
+  appendOne(record: TopicRecordInput): Promise<RecordPosition> {
+    if (!this.#canSend()) return this.append([record]).then(onlyPosition);
+    this.layout.checkWritable();
+    const serial = this.#calls++;
+    const partition = this.#routes.partitionOf(record);
+    const written = this.layout.host.system.write([this.#routes.writeTo(partition, [record])]);
+    this.#underWay++;
+    return written.then(
+      (results) => {
+        this.#endCall();
+        return { partition, offset: BigInt(results[0]!.sequenceNumber) };
+      },
+      (error: unknown) =>
+        new Promise<RecordPosition[]>((resolve, reject) => {
+          if (!isOutgrown(error)) reject(this.layout.translate(error));
+          else this.#holdRefused({ serial, records: [], positions: [], resolve, reject }, [[0, record]]);
+          this.#endCall();
+        }).then(onlyPosition),
+    );
   }
 
   /** Resolves once no earlier call is waiting to be sent, or to be sent again. */
@@ -102,6 +133,15 @@ export class Appender {
       this.#held.push({ serial: this.#calls++, records: [], positions: [], resolve, reject });
       this.#resumeIfIdle();
     });
+  }
+
+  #canSend(): boolean {
+    return this.#routes.partitions === this.layout.partitions && this.#held.length === 0;
+  }
+
+  #endCall(): void {
+    this.#underWay--;
+    this.#resumeIfIdle();
   }
 
   #send(call: Call): void {
@@ -117,8 +157,7 @@ export class Appender {
       if (failure) call.reject(layout.translate(failure.error));
       else if (refused.length === 0) call.resolve(call.positions);
       else this.#holdRefused(call, refused);
-      this.#underWay--;
-      this.#resumeIfIdle();
+      this.#endCall();
     };
     this.#underWay++;
     for (const { partition, indexes, write } of shares) {
@@ -185,6 +224,10 @@ export class Appender {
   #newRoutes(): Routes {
     return new Routes(this.layout.partitions, this.layout.host.context.random.fraction());
   }
+}
+
+function onlyPosition(positions: RecordPosition[]): RecordPosition {
+  return positions[0]!;
 }
 
 function tooManyHeld(): TierlineError {

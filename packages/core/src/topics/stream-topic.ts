@@ -113,9 +113,14 @@ export class StreamTopic implements contract.TierlineTopic {
     };
   }
 
-  async append(record: contract.TopicRecordInput, given?: unknown): Promise<contract.RecordPosition> {
-    this.#checkAppendOptions(given);
-    return (await this.#appender.append([record]))[0]!;
+  /** Not `async`, which would cost each append another promise. */
+  append(record: contract.TopicRecordInput, given?: unknown): Promise<contract.RecordPosition> {
+    try {
+      this.#checkAppendOptions(given);
+      return this.#appender.appendOne(record);
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
 
   async appendBatch(
