@@ -60,7 +60,7 @@ export default async function (bench) {
 
   const steady = (contender) => isolated(workloads, "latencyUnderTiering", { contender });
   const { tierline, sqlite } = await bench.compare(
-    "Latency while tiering and compaction run",
+    "Latency while tiering and repacking run",
     { tierline: steady("tierline"), sqlite: steady("sqlite") },
     { summary: "worst" },
   );

@@ -74,7 +74,7 @@ async function measureLatency(bench, server) {
 }
 
 async function measureBytes(bench, server) {
-  const { paced } = await bench.compare("One shard on MinIO: 50 MB/s on 8 streams, until all is compacted", {
+  const { paced } = await bench.compare("One shard on MinIO: 50 MB/s on 8 streams, until all is repacked", {
     paced: through(server, 0, "steady", {
       streams: 8,
       perSecond: 48_828,

@@ -159,7 +159,7 @@ export async function quietStreams({ directory, streams }) {
   return { ...figures, check: { expected: [streams, sample], actual: [found, actual] } };
 }
 
-/** A steady 20,000 appends a second over 100 streams, flushed often enough that compaction has work. */
+/** A steady 20,000 appends a second over 100 streams, flushed often enough that repacking has work. */
 export async function latencyUnderTiering({ directory, quick, contender }) {
   const options = { flushIntervalMs: 100, maintenanceIntervalMs: 500, gcGraceMs: 500 };
   const store = await stores[contender](directory, { streams: 100, options });

@@ -10,7 +10,7 @@ const TICK_MS = 5;
 const PRICES = { writes: 0.005 / 1000, reads: 0.0004 / 1000 };
 const SECONDS_PER_MONTH = 30 * 24 * 3600;
 
-/** On a simulated clock, since compaction and snapshots take minutes to come round. */
+/** On a simulated clock, since repacking and snapshots take minutes to come round. */
 export async function count({ commitIntervalMs, megabytesPerSecond, minutes }) {
   const counts = noCounts();
   const storage = counted(new MemoryChunkStorage(), counts);

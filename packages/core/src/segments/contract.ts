@@ -80,7 +80,7 @@ export interface SyncStorage {
   startRead?(handle: SegmentHandle, offset: number, maxLength: number, options?: CallOptions): StartedRead;
   /** Opened read-only: catches up with the owner. Resolves to whether anything changed. */
   refresh?(): Promise<boolean>;
-  /** Compacts, and deletes what nothing has needed for `graceMs`. */
+  /** Repacks, and deletes what nothing has needed for `graceMs`. */
   collectGarbage?(options?: GarbageOptions): Promise<GarbageReport>;
 }
 

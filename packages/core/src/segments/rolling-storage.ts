@@ -12,7 +12,7 @@ import { readOnlyError } from "../metadata/paged-table.js";
 import type { RowChange } from "../metadata/rows.js";
 import { checkOperation, checkPolicy } from "./base-storage.js";
 import { ChunkWriter, type Upload } from "./chunk-writer.js";
-import { Compactor } from "./compactor.js";
+import { Repacker } from "./repacker.js";
 import type {
   GarbageOptions,
   GarbageReport,
@@ -38,13 +38,13 @@ export interface RollingStorageOptions extends TableStorageOptions {
   concurrency?: number;
   /** How long an unused chunk is kept for readers, a minute by default. */
   gcGraceMs?: number;
-  /** How often compaction and garbage collection look for work, every 5 s by default. */
+  /** How often repacking and garbage collection look for work, every 5 s by default. */
   maintenanceIntervalMs?: number;
 }
 
 interface Ownership {
   writer: ChunkWriter;
-  compactor: Compactor;
+  repacker: Repacker;
   collector: GarbageCollector;
   stopMaintenance: () => Promise<void>;
 }
@@ -88,13 +88,13 @@ export class RollingStorage extends TableStorage {
     });
     const schedule = {
       intervalMs: options.maintenanceIntervalMs ?? 5000,
-      what: "Compaction or garbage collection",
+      what: "Repacking or garbage collection",
     };
-    const compactor = new Compactor({ table, catalog, writer, context, reader: this.#reader });
-    this.commits.onChanged = (segment) => compactor.consider(segment);
+    const repacker = new Repacker({ table, catalog, writer, context, reader: this.#reader });
+    this.commits.onChanged = (segment) => repacker.consider(segment);
     this.#ownership = {
       writer,
-      compactor,
+      repacker,
       collector: new GarbageCollector(table, catalog, writer, this.logChunks, context.clock),
       stopMaintenance: runPeriodically(context, schedule, () => this.#maintain(this.#gcGraceMs)),
     };
@@ -145,7 +145,7 @@ export class RollingStorage extends TableStorage {
         return Buffer.concat(await this.#readExtents(extents, options), length);
       } catch (error) {
         if (!hasCode(error, "CHUNK_NOT_FOUND")) throw error;
-        // Compaction may have moved the bytes since they were located.
+        // Repacking may have moved the bytes since they were located.
         await refreshAfterLoss(this);
         const chunks = new Set(
           locate(await this.segment(handle.name), offset, length).map(({ chunk }) => chunk),
@@ -246,12 +246,12 @@ export class RollingStorage extends TableStorage {
   }
 
   #maintain(graceMs: number, searchForOrphans = false): Promise<Deleted> {
-    const { compactor, collector } = this.#owner();
+    const { repacker, collector } = this.#owner();
     return this.#maintenance.run(async () => {
       const deleted = { deletedChunks: 0, deletedBytes: 0 };
-      // First, because compaction needs room, and must not starve this under a steady load.
+      // First, because repacking needs room, and must not starve this under a steady load.
       await collector.collect(graceMs, deleted, { searchForOrphans });
-      while (await compactor.step()) {
+      while (await repacker.step()) {
         await collector.collect(graceMs, deleted);
         if (this.#isClosing) break;
       }
@@ -260,7 +260,7 @@ export class RollingStorage extends TableStorage {
   }
 
   #purge(): Promise<Deleted> {
-    const { writer, compactor, collector } = this.#owner();
+    const { writer, repacker, collector } = this.#owner();
     return this.#maintenance.run(async () => {
       const deleted = { deletedChunks: 0, deletedBytes: 0 };
       // Later chunks can hold only what was removed later, and waiting for them too might never end.
@@ -268,7 +268,7 @@ export class RollingStorage extends TableStorage {
       const isEarlier = (chunk: string): boolean => isNamed(chunk) && isReleased(chunk);
       await collector.collect(0, deleted, { searchForOrphans: true });
       if (isPlanted("purge without rewriting chunks")) return deleted;
-      while (await compactor.rewriteAll(isEarlier)) await collector.collect(0, deleted);
+      while (await repacker.rewriteAll(isEarlier)) await collector.collect(0, deleted);
       await this.table.keeper.purge();
       return deleted;
     });

@@ -64,7 +64,7 @@ test("rewrites a mostly dead chunk once for all the forks that share it", async 
   expect([await contentOf(storage, "f0"), await contentOf(storage, "f1")]).toEqual(["0123456789", "01234"]);
 });
 
-test("compaction keeps what happens to a segment while it copies", async () => {
+test("repacking keeps what happens to a segment while it copies", async () => {
   const chunks = intercept(new MemoryChunkStorage());
   const storage = await RollingStorage.open(chunks);
   const handle = await storage.create("a");
@@ -99,7 +99,7 @@ test("keeps an unused chunk for the grace period, across owners, and then collec
   await next.close();
 });
 
-test("a reader survives compaction and snapshots under it, and does not fence the owner", async () => {
+test("a reader survives repacking and snapshots under it, and does not fence the owner", async () => {
   const chunks = new MemoryChunkStorage();
   const owner = await RollingStorage.open(chunks);
   const handle = await owner.create("a");

@@ -11,7 +11,7 @@ import { closeRemoteLog, RemoteLog, remoteLogMachine, takeRemoteLog } from "../.
 import type { FencedLog } from "../../metadata/fenced-log.js";
 import { createIfAbsent } from "../../metadata/log-files.js";
 import { closedError } from "../../metadata/paged-table.js";
-import { SMALL_SHARE_IN_LOG } from "../../segments/compaction-plan.js";
+import { SMALL_SHARE_IN_LOG } from "../../segments/repacking-plan.js";
 import { hasChunks } from "../../segments/open-table.js";
 import { OwnedShard } from "../owned-shard.js";
 import { type LogSession, readShardRecord, recordSession } from "../state/shard-record.js";

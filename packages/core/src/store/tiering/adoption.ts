@@ -1,7 +1,7 @@
 import type { ChunkLayout } from "../../formats/data-chunk.js";
 import type { LogObject } from "../../log/contract.js";
 import { EXTENT_BYTES } from "../../segments/catalog.js";
-import { SMALL_SHARE } from "../../segments/compaction-plan.js";
+import { SMALL_SHARE } from "../../segments/repacking-plan.js";
 import { producerRows } from "../../streams/keyspace.js";
 import type { Batch } from "../state/batch.js";
 import { EntryCursor } from "../state/entries.js";

@@ -51,7 +51,7 @@ async function dropEarly(
     const truncate = { type: "truncate", name: segmentOf(stream), offset: start.offset } as const;
     // A batch whose outcome was unknown may land first, and the row is then out of date.
     await tier.apply([expectPosition(position), truncate], [[key, withStart(row, stream.slot, start)]]);
-    // It deletes before it compacts, and for that there may be no room yet.
+    // It deletes before it repacks, and for that there may be no room yet.
     await tier.segments.collectGarbage?.({ graceMs: 0 }).catch(ignore);
   });
   return true;

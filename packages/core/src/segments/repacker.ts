@@ -10,7 +10,7 @@ import type { PagedTable } from "../metadata/paged-table.js";
 import { type KeyRange, pagesOf } from "../metadata/rows.js";
 import type { Catalog } from "./catalog.js";
 import type { ChunkWriter } from "./chunk-writer.js";
-import { type Move, mayNeedMerging, Plan, runsToMerge } from "./compaction-plan.js";
+import { type Move, mayNeedMerging, Plan, runsToMerge } from "./repacking-plan.js";
 import { Draft } from "./draft.js";
 import { commitOf } from "./draft-commit.js";
 import { unionOf } from "./extents.js";
@@ -24,7 +24,7 @@ import {
   type Segment,
 } from "./segment-rows.js";
 
-export interface CompactorOptions {
+export interface RepackerOptions {
   table: PagedTable;
   catalog: Catalog;
   writer: ChunkWriter;
@@ -46,13 +46,13 @@ const MAX_MOVES = 8192;
 const THINNED_CHUNKS_AT_ONCE = 64;
 
 /** Keeps extent lists short, and rewrites chunks that hold dead bytes. */
-export class Compactor {
+export class Repacker {
   /** Left where they are, for `verify` to report. */
   readonly damagedChunks = new Set<string>();
-  /** What has changed since compaction last looked. */
+  /** What has changed since repacking last looked. */
   readonly #grown = new Set<string>();
 
-  constructor(private readonly options: CompactorOptions) {}
+  constructor(private readonly options: RepackerOptions) {}
 
   consider(segment: Pick<Segment, "name" | "extents" | "maxLength">): void {
     if (this.#grown.size < MAX_GROWN_SEGMENTS && mayNeedMerging(segment)) this.#grown.add(segment.name);
@@ -132,7 +132,7 @@ export class Compactor {
           onLanded: () => still.forEach(([chunk, record]) => catalog.setChunk(chunk, cleared(record))),
         };
       });
-      // A row that names no chunk must not keep compaction going for ever.
+      // A row that names no chunk must not keep repacking going for ever.
       if (records.size > 0) return true;
     }
     return false;
@@ -239,7 +239,7 @@ export class Compactor {
       this.damagedChunks.add(chunk);
       this.options.context.logger.error(
         { chunk, reason: messageOf(error) },
-        "Compaction found a damaged chunk",
+        "Repacking found a damaged chunk",
       );
       throw new FoundDamage();
     }
