@@ -33,6 +33,13 @@ async function open(overrides = {}, chunks = new MemoryChunkStorage()) {
 const appendToAll = (store, streams, value = "x") =>
   store.transaction((transaction) => Promise.all(streams.map((stream) => transaction.append(stream, value))));
 
+test("two streams with one id each get their own records", async () => {
+  const { store, streams } = await open();
+  const twin = await store.createStream("twin", { restore: { id: streams[0].id } });
+  await appendToAll(store, [streams[0], twin]);
+  expect(await contents([streams[0], twin])).toEqual([["x"], ["x"]]);
+});
+
 describe.each([
   ["one shard", [1, 1]],
   ["two shards", [0, 1]],

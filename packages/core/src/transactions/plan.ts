@@ -25,19 +25,20 @@ export async function planWrites(drafts: readonly Draft[], isStale: boolean): Pr
   return writes;
 }
 
-/** Two handles may be of one stream. */
+/** Two handles may be of one stream, and two streams have one id if one was made with `restore`. */
 export function gather(drafts: readonly Draft[]): Iterable<{ target: Append["target"]; runs: Run[] }> {
-  const byId = new Map<string, { target: Append["target"]; runs: Run[] }>();
+  const byTarget = new Map<string, { target: Append["target"]; runs: Run[] }>();
   for (const { appends } of drafts) {
     for (const { target, records, conditions } of appends) {
-      let gathered = byId.get(target.id);
-      if (!gathered) byId.set(target.id, (gathered = { target, runs: [] }));
+      const key = `${target.name.length}/${target.name}${target.id}`;
+      let gathered = byTarget.get(key);
+      if (!gathered) byTarget.set(key, (gathered = { target, runs: [] }));
       const last = gathered.runs.at(-1);
       if (last && follows(last, conditions)) for (const record of records) last.records.push(record);
       else gathered.runs.push({ records: [...records], conditions });
     }
   }
-  return byId.values();
+  return byTarget.values();
 }
 
 /** A condition that only counts on from the last one is left out, since a gap before both would make it fail. */
