@@ -34,7 +34,13 @@ export function decodeArguments(body: Buffer, maxItems: number): unknown[] {
       : unpackBytes(value);
   };
   // JSON has turned an argument that was left out into `null`.
-  return args.map((argument) => rewrite(argument, unpack) ?? undefined);
+  const unpacked = args.map((argument) => rewrite(argument, unpack) ?? undefined);
+  // Otherwise the call would be acknowledged with other records than were sent.
+  if (taken !== records.length)
+    throw invalidArgument(
+      `The frame holds ${records.length} records, and its arguments name ${taken}. Use @tierline/client for these routes.`,
+    );
+  return unpacked;
 }
 
 export function packResult(result: unknown): { result?: unknown } {
