@@ -47,6 +47,17 @@ test("verify and parity name what is wrong, and fail", async () => {
   expect([compared.code, JSON.parse(compared.stdout).equal]).toEqual([1, false]);
 });
 
+test("beside a writer on this machine, migrate succeeds and says what the next run is left", async () => {
+  const { cwd, run } = await setUp(() => {});
+  writeFileSync(join(cwd, "live.json"), '{ "dataDir": "live" }');
+  await using({ dataDir: join(cwd, "live"), flushIntervalMs: "1h" }, async (store) => {
+    await store.createStream("orders", { records: ["not yet tiered"] });
+    const { code, stderr } = await run("migrate", "--from", "live.json", "--to", "b.json");
+    expect([code, stderr]).toEqual([0, expect.stringContaining("The next run copies the rest")]);
+    expect(stderr).not.toContain("stop the writer");
+  });
+});
+
 test("after a crash of the source, migrate and parity fail until its log is tiered", async () => {
   const { cwd, run } = await setUp(() => {});
   writeFileSync(join(cwd, "crashed.json"), '{ "dataDir": "crashed" }');

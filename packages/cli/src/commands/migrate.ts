@@ -1,5 +1,5 @@
 import { migrateStore, TierlineError } from "@tierline/core";
-import { defineCommand } from "../command.js";
+import { defineCommand, textFlag } from "../command.js";
 import { count } from "../format.js";
 import {
   CONCURRENCY_FLAG,
@@ -10,8 +10,7 @@ import {
   UNTIERED_FLAG,
 } from "../tools.js";
 
-const configFile = (describe: string) =>
-  ({ type: "string", demandOption: true, requiresArg: true, describe }) as const;
+const configFile = (describe: string) => ({ ...textFlag(describe), demandOption: true }) as const;
 
 export default defineCommand({
   flags: {
@@ -54,7 +53,11 @@ export default defineCommand({
       parity.equal && `Parity holds over ${count(parity.records, "record")}.`,
     ];
     await cli.report(lines.filter(Boolean).join("\n"), report);
-    if (localLog) noteUntiered(cli, "the source", "are LEFT BEHIND");
+    if (stranded) noteUntiered(cli, "the source", "were not copied");
+    else if (localLog)
+      cli.note(
+        "tierline: the source is in use, so the copy holds what its writer had tiered when this run began. The next run copies the rest.",
+      );
     await requireParity(cli, parity);
     if (stranded && !allowUntiered) throw logNotTiered();
     if (undecidedStreams.length > 0)
