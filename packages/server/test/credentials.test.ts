@@ -97,6 +97,34 @@ test("expired, unsigned and wrongly signed JWTs are refused, and no token is log
     expect(JSON.stringify(logger.lines)).not.toContain(each);
 });
 
+test("a server without credentials logs what removes records, and nothing else", async () => {
+  const logger = keepingLogger();
+  const { url, send } = await serve({ logger });
+  const client = await connectForTest(url);
+  const stream = await client.createStream("native", { records: ["a", { key: "k", value: "b" }] });
+  await stream.append("c");
+  await stream.truncate(1);
+  await stream.eraseKey("k");
+  await stream.delete();
+  await send("PUT", "protocol");
+  await send("DELETE", "protocol");
+  await client.createTopic("json");
+  await fetch(`${url}/v1/topics/json`, { method: "DELETE" });
+  await client.collectGarbage({ purge: true });
+
+  const audits = logger.lines.filter(({ audit }) => audit);
+  expect(audits.map(({ audit, stream }) => [audit, stream])).toEqual([
+    ["truncate", "native"],
+    ["erase", "native"],
+    ["delete", "native"],
+    ["delete", "protocol"],
+    ["delete", "topics/json/0"],
+    ["delete", "topics/json"],
+    ["purge", undefined],
+  ]);
+  for (const line of audits) expect(line).toMatchObject({ caller: "anonymous", outcome: "done" });
+});
+
 test("keys come from a JWKS address, and its outage is not the token's fault", async () => {
   const { publicKey, privateKey } = await generateKeyPair("ES256");
   const keys = JSON.stringify({ keys: [await exportJWK(publicKey)] });

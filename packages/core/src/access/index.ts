@@ -1,3 +1,4 @@
+export { auditStore } from "./audit-store.js";
 export type { Authenticator, Caller } from "./caller.js";
 export type { Grants, Right } from "./grants.js";
 export { guardStore } from "./guard-store.js";

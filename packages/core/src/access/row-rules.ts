@@ -63,7 +63,7 @@ const leaseKind = (key: string): RowKind<unknown> =>
   keyspace.memberRows.textIn(key, 1) === "members" ? keyspace.memberRows : keyspace.ownerRows;
 
 /** By the kind's name. Whoever may see a stream may read these. */
-export const ROW_RULES: ReadonlyMap<string, RowRule> = new Map([
+const ROW_RULES: ReadonlyMap<string, RowRule> = new Map([
   ...[
     keyspace.createdByRows,
     keyspace.topicIdRows,

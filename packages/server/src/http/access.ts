@@ -1,5 +1,6 @@
 import { type Context, type TierlineStore, TierlineError } from "@tierline/core";
 import {
+  auditStore,
   type Caller,
   guardStore,
   type Identity,
@@ -34,6 +35,8 @@ export interface Access {
   system: System;
   /** For what a route answers without asking the store. Absent where nothing is guarded. */
   permit?: Permit;
+  /** Logs what a route removes without asking the store. Absent for the server's own work. */
+  auditor?: Pick<Permit, "audit">;
   /** Absent too for a request that another node has passed on, since that node watches its credential. */
   caller?: Caller;
   /** The value of `CALLER_HEADER`. */
@@ -61,12 +64,14 @@ export function guardAccess(app: FastifyInstance, services: Services): void {
   const { settings, placement, unguarded, context, readers } = services;
   const keyring = settings.credentials;
   const isInvited = inviteOrigins(app, settings.allowedOrigins);
+  const anonymous = audit(unguarded, context);
   const byCaller = new WeakMap<Caller, Access>();
   const byIntroduction = new Recent<Access>(REMEMBERED_CALLERS);
 
   function admitPeer(request: Admitted): void {
     const introduction = request.headers[CALLER_HEADER];
-    if (typeof introduction !== "string") return void (request[ACCESS] = unguarded);
+    if (typeof introduction !== "string")
+      return void (request[ACCESS] = keyring.isRequired ? unguarded : anonymous);
     const identity = (): Identity => JSON.parse(Buffer.from(introduction, "base64").toString());
     request[ACCESS] =
       byIntroduction.get(introduction) ??
@@ -111,7 +116,7 @@ export function guardAccess(app: FastifyInstance, services: Services): void {
       return identifying ? void identifying.then(() => done(), done) : done();
     }
     if (!settings.allowUnauthenticated) checkLocalHost(request);
-    request[ACCESS] = unguarded;
+    request[ACCESS] = anonymous;
     done();
   });
 
@@ -137,7 +142,13 @@ function guard(unguarded: Access, { name, grants }: Identity, context: Context):
   const permit = new Permit({ name, grants }, context.logger);
   const store = guardStore(unguarded.store, permit, context, unguarded.system);
   const introduction = Buffer.from(JSON.stringify(permit.identity)).toString("base64");
-  return { store, system: systemOf(store), permit, introduction };
+  return { store, system: systemOf(store), permit, auditor: permit, introduction };
+}
+
+function audit(unguarded: Access, context: Context): Access {
+  const auditor = new Permit({ name: "anonymous", grants: { admin: [""] } }, context.logger);
+  const store = auditStore(unguarded.store, auditor, context, unguarded.system);
+  return { store, system: systemOf(store), auditor };
 }
 
 function rateLimited(reply: FastifyReply, waitMs: number): TierlineError {

@@ -133,11 +133,11 @@ export class Catalog {
   }
 
   /** Deletes the stream, softly if it has forks, and then each soft-deleted source that was kept only for it. */
-  async delete({ permit }: Access, stream: HttpStream): Promise<void> {
+  async delete({ permit, auditor }: Access, stream: HttpStream): Promise<void> {
     const { name } = stream.handle;
     permit?.demand("write", name);
     const deleting = this.#delete(stream);
-    return permit ? permit.audit([{ action: "delete", stream: name }], deleting) : deleting;
+    return auditor?.audit([{ action: "delete", stream: name }], deleting) ?? deleting;
   }
 
   async #delete(stream: HttpStream): Promise<void> {
