@@ -1,17 +1,18 @@
 import { describeStoreOptions } from "@tierline/core/internal";
 import type { Options } from "yargs";
+import { textFlag } from "./command.js";
 import { kebabCase } from "./format.js";
 
 export type Flags = Record<string, Options>;
 
 /** Short for `--client.url` and `--client.token`. */
 export const CLIENT_FLAGS: Flags = {
-  url: { type: "string", requiresArg: true, describe: "Use the store of the server at this URL" },
-  token: { type: "string", requiresArg: true, describe: "Its token. Safer in TIERLINE_CLIENT_TOKEN" },
+  url: textFlag("Use the store of the server at this URL"),
+  token: textFlag("Its token. Safer in TIERLINE_CLIENT_TOKEN"),
 };
 
 export const GENERAL_FLAGS: Flags = {
-  config: { type: "string", requiresArg: true, describe: "A JSON, YAML or .properties file of options" },
+  config: textFlag("A JSON, YAML or .properties file of options"),
   ...CLIENT_FLAGS,
   json: { type: "boolean", describe: "Print JSON" },
   help: { type: "boolean", alias: "h", describe: "Show help" },

@@ -1,6 +1,9 @@
 /** A key of the row, or a heading and how to fill the cell. */
 export type Column<Row> = (keyof Row & string) | { header: string; value(row: Row): unknown };
 
+/** The columns in which a queue's jobs are counted. */
+export const QUEUE_COUNTS = ["waiting", "delayed", "running", "dead", "dropped"] as const;
+
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
 
 export function formatBytes(bytes: number): string {
@@ -14,6 +17,10 @@ const DURATION_UNITS = Object.entries({ d: 86_400_000, h: 3_600_000, m: 60_000, 
 export function formatDuration(ms: number): string {
   const [unit, size] = DURATION_UNITS.find(([, size]) => ms % size === 0) ?? ["ms", 1];
   return `${ms / size}${unit}`;
+}
+
+export function formatAge(ms: number | null | undefined): string | null {
+  return typeof ms === "number" ? `${(ms / 1000).toFixed(1)}s` : null;
 }
 
 export function count(amount: number, noun: string): string {

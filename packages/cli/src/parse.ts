@@ -1,9 +1,8 @@
-import { TierlineError } from "@tierline/core";
 import { flag, ignore, nearestName, sameName } from "@tierline/core/internal";
 import yargs, { type Argv } from "yargs";
 import manifest from "../package.json" with { type: "json" };
 import type { CliFlags } from "./cli.js";
-import type { Command, CommandEntry } from "./command.js";
+import { type Command, type CommandEntry, usage } from "./command.js";
 import { COMMANDS } from "./commands/index.js";
 import { CLIENT_FLAGS, type Flags, GENERAL_FLAGS, STORE_FLAGS } from "./flags.js";
 import { kebabCase } from "./format.js";
@@ -193,8 +192,8 @@ function bindArguments(
   return Object.fromEntries(values);
 }
 
-function usageError(problem: string, words: readonly string[]): TierlineError {
-  return new TierlineError("INVALID_USAGE", `${problem} See "${["tierline", ...words].join(" ")} --help".`);
+function usageError(problem: string, words: readonly string[]): Error {
+  return usage(`${problem} See "${["tierline", ...words].join(" ")} --help".`);
 }
 
 function suggestion(name: string, known: string[], prefix = ""): string {

@@ -1,11 +1,12 @@
 import { type ParityReport, TierlineError, type ToolOptions } from "@tierline/core";
 import type { Cli } from "./cli.js";
+import { textFlag } from "./command.js";
 import { count } from "./format.js";
 import { wholeNumber } from "./numbers.js";
 import type { Progress } from "./terminal.js";
 
 export const CONCURRENCY_FLAG = {
-  concurrency: { type: "string", requiresArg: true, describe: "Streams to work on at once [16]" },
+  concurrency: textFlag("Streams to work on at once [16]"),
 } as const;
 
 export const UNTIERED_FLAG = {

@@ -10,7 +10,7 @@ import {
   withDeadline,
 } from "@tierline/core/internal";
 import type { Cli } from "../cli.js";
-import { defineCommand } from "../command.js";
+import { defineCommand, usage } from "../command.js";
 import { count, formatTable, kebabCase, printable } from "../format.js";
 
 const REVIEW_TIMEOUT_MS = 30_000;
@@ -23,10 +23,7 @@ export default defineCommand({
   async run({ test, name }, cli) {
     if (test === undefined) return listBindings(cli);
     if (test === "test") return testBinding(name, cli);
-    throw new TierlineError(
-      "INVALID_USAGE",
-      'Run either "tierline bindings" or "tierline bindings test NAME".',
-    );
+    throw usage('Run either "tierline bindings" or "tierline bindings test NAME".');
   },
 });
 

@@ -1,6 +1,6 @@
-import { type CheckpointStore, convertCheckpoints, type StoreOptions, TierlineError } from "@tierline/core";
+import { type CheckpointStore, convertCheckpoints, type StoreOptions } from "@tierline/core";
 import type { Cli } from "../cli.js";
-import { defineCommand } from "../command.js";
+import { defineCommand, usage } from "../command.js";
 import { count } from "../format.js";
 import { unknownGroup } from "../names.js";
 import {
@@ -37,10 +37,7 @@ export default defineCommand({
   },
   async run({ toStrategy, toConfig, toGroup, ...flags }, cli) {
     if ((toStrategy ?? toConfig ?? toGroup) === undefined || toStrategy === "auto") {
-      throw new TierlineError(
-        "INVALID_USAGE",
-        "Say where to write: --to-strategy (not auto), --to-config or --to-group.",
-      );
+      throw usage("Say where to write: --to-strategy (not auto), --to-config or --to-group.");
     }
     const { topic, ...place } = await resolvePlace(cli, flags);
     const options = await (toConfig === undefined ? cli.config() : cli.configFrom(toConfig));
@@ -49,8 +46,7 @@ export default defineCommand({
       toConfig !== undefined &&
       (toStrategy ?? place.strategy ?? COMMITS) === COMMITS
     ) {
-      throw new TierlineError(
-        "INVALID_USAGE",
+      throw usage(
         "A topic's own commits stay in its store. With --to-config, give a layout in --to-strategy.",
       );
     }
@@ -75,8 +71,7 @@ async function betweenBlobs(cli: Cli, place: Place, to: Target): Promise<[Checkp
   );
   if (source.problem) throw source.problem;
   if (source.checkpoints.length + source.damaged.length === 0) {
-    throw new TierlineError(
-      "INVALID_USAGE",
+    throw usage(
       `There are no ${source.store.strategy} checkpoints at ${source.path}. Check the group and the strategy.`,
     );
   }
@@ -92,7 +87,7 @@ async function onTopic(
 ): Promise<[CheckpointStore, CheckpointStore]> {
   const topic = await (await openTopics(cli, "write")).openTopic(name);
   const unknown = place.strategy === undefined && (await unknownGroup(topic, place.group));
-  if (unknown) throw new TierlineError("INVALID_USAGE", `${unknown} Check the group and the strategy.`);
+  if (unknown) throw usage(`${unknown} Check the group and the strategy.`);
   return [
     positionsOf(topic, place.group, await externalOf(cli, place, await cli.config())),
     positionsOf(

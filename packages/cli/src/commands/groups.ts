@@ -2,7 +2,7 @@ import { type PartitionLag, type ResetTarget, TierlineError, type TierlineTopic 
 import { choice, messageOf } from "@tierline/core/internal";
 import type { Cli } from "../cli.js";
 import { defineCommand, textFlag, usage } from "../command.js";
-import { type Column, count } from "../format.js";
+import { type Column, count, formatAge, QUEUE_COUNTS } from "../format.js";
 import { topicNames, unknownGroup } from "../names.js";
 import { wholeNumber } from "../numbers.js";
 import { openForReading, openForWriting } from "../store.js";
@@ -15,7 +15,6 @@ const ONE_GROUP = {
   arguments: ["topic", "group"],
   argumentFlags: { topic: "topic", group: "group" },
 } as const;
-const QUEUE_COUNTS = ["waiting", "delayed", "running", "dead", "dropped"] as const;
 
 export const list = defineCommand({
   arguments: ["topic?"],
@@ -178,7 +177,7 @@ async function printGroup(cli: Cli, topic: TierlineTopic, group: string): Promis
   await cli.table(partitions, [
     "partition",
     ...progress,
-    { header: "age", value: ({ ageMs }) => (ageMs === undefined ? null : `${(ageMs / 1000).toFixed(1)}s`) },
+    { header: "age", value: ({ ageMs }) => formatAge(ageMs) },
   ]);
   for (const { partition, error } of partitions) if (error) cli.note(`Partition ${partition}: ${error}`);
 }

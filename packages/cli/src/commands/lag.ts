@@ -10,6 +10,7 @@ import {
 } from "@tierline/scaler/toolkit";
 import type { Cli } from "../cli.js";
 import { defineCommand } from "../command.js";
+import { formatAge, QUEUE_COUNTS } from "../format.js";
 import { topicNames, unknownGroup } from "../names.js";
 import { backendFlags, lagBackends, readScalerSettings } from "../scaling/backends.js";
 import { queryFlags, queryOf } from "../scaling/query.js";
@@ -40,9 +41,7 @@ export default defineCommand({
     }
     if (rows.length === 0)
       cli.note("No matching group has committed. For a new one, give --topic and --group.");
-    const counts = rows.some(({ queue }) => queue)
-      ? (["waiting", "delayed", "running", "dead", "dropped"] as const)
-      : [];
+    const counts = rows.some(({ queue }) => queue) ? QUEUE_COUNTS : [];
     for (const name of new Set(
       rows.flatMap(({ topic, group, queue }) => (queue?.paused ? `"${group}" on "${topic}"` : [])),
     ))
@@ -54,7 +53,7 @@ export default defineCommand({
       "checkpoint",
       "last",
       { header: "lag", value: (row) => row.lag ?? "unknown" },
-      { header: "age", value: ({ ageMs }) => (ageMs === null ? null : `${(ageMs / 1000).toFixed(1)}s`) },
+      { header: "age", value: ({ ageMs }) => formatAge(ageMs) },
       ...counts.map((header) => ({ header, value: ({ queue }: Row) => queue?.[header] ?? null })),
     ]);
     const problems = rows.flatMap(({ lag, partitionId, error }) =>

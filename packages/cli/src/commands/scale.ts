@@ -1,8 +1,7 @@
-import { TierlineError } from "@tierline/core";
 import { type ScaleEvent, scaleWorkers } from "@tierline/scaler";
 import { DEFAULT_THRESHOLDS, lagSourceFor, sourceOf } from "@tierline/scaler/toolkit";
 import type { Cli } from "../cli.js";
-import { defineCommand } from "../command.js";
+import { defineCommand, usage } from "../command.js";
 import { count, toJson } from "../format.js";
 import { connectToServer, type Remote } from "../remote.js";
 import { backendFlags, lagBackends, readScalerSettings } from "../scaling/backends.js";
@@ -40,8 +39,7 @@ export default defineCommand({
   },
   async run({ command: [program, ...args], ...flags }, cli) {
     if (program === undefined) {
-      throw new TierlineError(
-        "INVALID_USAGE",
+      throw usage(
         'The command is missing. Put it last, as in "tierline scale --topic T --group G -- node worker.js".',
       );
     }
@@ -78,10 +76,7 @@ export default defineCommand({
 async function findServer(cli: Cli): Promise<Remote> {
   const server = await connectToServer(cli);
   if (server) return server;
-  throw new TierlineError(
-    "INVALID_USAGE",
-    'Workers reach a topic through a server. Start "tierline serve", or give --url.',
-  );
+  throw usage('Workers reach a topic through a server. Start "tierline serve", or give --url.');
 }
 
 function describe(event: ScaleEvent): string {

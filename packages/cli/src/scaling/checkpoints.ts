@@ -8,12 +8,12 @@ import {
   hasCode,
   openCheckpointStorage,
   type StoreOptions,
-  TierlineError,
   type Topic,
   type TopicStore,
 } from "@tierline/core";
 import { findCheckpoints } from "@tierline/core/internal";
 import type { Cli } from "../cli.js";
+import { usage } from "../command.js";
 import { topicNames } from "../names.js";
 import { openForReading, openForWriting } from "../store.js";
 import { kafkaBackend, kafkaFlags, readScalerSettings } from "./backends.js";
@@ -47,8 +47,7 @@ export async function resolvePlace(
   cli: Cli,
   { group, strategy, namespace, hub, topic }: Place,
 ): Promise<Place> {
-  if (topic !== undefined && hub !== undefined)
-    throw new TierlineError("INVALID_USAGE", "Give --topic or --hub, not both.");
+  if (topic !== undefined && hub !== undefined) throw usage("Give --topic or --hub, not both.");
   const layout = strategy === COMMITS ? undefined : strategy;
   if (topic !== undefined || (strategy !== COMMITS && (strategy ?? namespace ?? hub) !== undefined)) {
     return { group, strategy: layout, namespace, hub, topic };
@@ -64,10 +63,7 @@ export async function resolvePlace(
   }
   if (topics.length === 1 || (topics.length === 0 && strategy !== COMMITS))
     return { group, topic: topics[0] };
-  throw new TierlineError(
-    "INVALID_USAGE",
-    `The group has commits on ${topics.join(", ") || "no topic"}. Give --topic.`,
-  );
+  throw usage(`The group has commits on ${topics.join(", ") || "no topic"}. Give --topic.`);
 }
 
 export async function openTopics(cli: Cli, use: "read" | "write"): Promise<TopicStore> {
