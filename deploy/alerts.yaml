@@ -3,7 +3,7 @@
 #     - job_name: tierline
 #       authorization: { credentials_file: /etc/prometheus/tierline-read-token }
 #       static_configs: [{ targets: ["tierline-1:4437"] }]
-# The thresholds are starting points. The server has no metric for a consumer group's lag: `tierline lag` measures that.
+# The thresholds are starting points.
 groups:
   - name: tierline-store
     rules:
@@ -60,6 +60,17 @@ groups:
         annotations:
           summary: Work on {{ $labels.instance }} waits {{ $value | humanizeDuration }} for the processor.
           description: Give it more processor time, or add a node to the cluster.
+
+  - name: tierline-groups
+    rules:
+      - alert: TierlineGroupBehind
+        # Each node of a cluster counts its own partitions.
+        expr: sum without (instance) (tierline_group_lag_records) > 10000
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.group }} is {{ $value | humanize }} records behind in {{ $labels.topic }}."
+          description: Check that its consumers run and keep up, or delete the group if it is no longer used.
 
   - name: tierline-queues
     rules:

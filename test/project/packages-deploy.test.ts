@@ -11,7 +11,7 @@ import { repositoryRoot, temporaryDirectory } from "../support/index.js";
 
 const read = (file) => readFileSync(join(repositoryRoot, "deploy", file), "utf8");
 
-/** Some series begin only with their first event, so this server has answered a request and has lost a job. */
+/** Some series begin only with their first event, so this server has answered a request, lost a job and seen a group. */
 async function scrape() {
   const metrics = createMetrics({ process: true });
   const store = await openStore({ dataDir: temporaryDirectory(), metrics, logger });
@@ -25,6 +25,7 @@ async function scrape() {
   const worker = await work(topic, () => {});
   await eventually(() => counts(topic)).toEqual(only({ dropped: 1 }));
   await worker.stop();
+  await topic.reset("plain", "earliest");
   await (await fetch(`${server.url}/readyz`)).text();
   return (await fetch(`${server.url}/metrics`)).text();
 }

@@ -18,7 +18,6 @@ export { BufferLoan } from "./base/buffer-loan.js";
 export { asBuffer } from "./base/bytes.js";
 export { type Clock, randomId, systemClock, systemRandom } from "./base/clock.js";
 export { type Context, createContext } from "./base/context.js";
-export type { ErrorCode } from "./base/error-codes.js";
 export {
   codeOf,
   hasCode,
@@ -37,7 +36,7 @@ export { runPeriodically } from "./base/periodic.js";
 export { retry } from "./base/retry.js";
 export { countWhile } from "./base/search.js";
 export { shareRuns } from "./base/share-runs.js";
-export { checkAttributes, checkName } from "./base/validate.js";
+export { checkName } from "./base/validate.js";
 
 export {
   checkChunkName,
@@ -45,33 +44,21 @@ export {
   RESERVED_PREFIXES,
   requireCapability,
 } from "./chunks/checks.js";
-export { blockNotStaged, chunkExists, chunkNotFound, versionMismatch } from "./chunks/errors.js";
+export { chunkExists, versionMismatch } from "./chunks/errors.js";
 export { fileError } from "./chunks/file-operations.js";
 export { guardChunkStorage } from "./chunks/guard.js";
 export { redact } from "./chunks/redact.js";
-export { readRangeReply, remoteError } from "./chunks/remote.js";
 
 export { describeOptions, type OptionInfo } from "./loader/binding-options.js";
 export { nearestName, sameName } from "./loader/names.js";
-export { endpointUrl, folderPrefix } from "./loader/remote-options.js";
-export { choice, duration, flag, integer, list, parseOptions, path, size } from "./loader/schema.js";
+export { choice, duration, flag, integer, list, parseOptions, size } from "./loader/schema.js";
 export { decodeText } from "./config/file.js";
 export { loadBindingPaths, loadSection } from "./config/load.js";
 export { connectStorage, resolveSettings } from "./config/open-storage.js";
 export { describeStoreOptions } from "./config/options.js";
 
 export { FLAG_TIMELESS, FLAG_TOMBSTONE } from "./streams/record-format.js";
-export { flatten } from "./streams/flatten.js";
 export { checkBatch } from "./streams/record-encoder.js";
-export {
-  checkAppendOptions,
-  checkCondition,
-  checkCreateOptions,
-  checkForkOptions,
-  checkListOptions,
-  checkReadOptions,
-  checkRetention,
-} from "./streams/arguments.js";
 export { removeStaging } from "./store/routing/copy-fork.js";
 export { openShardHost, type ShardHost } from "./store/open/shard-host.js";
 export type { ShardStore } from "./store/shard-store.js";
@@ -84,7 +71,7 @@ export { StoredFormat } from "./leases/stored.js";
 export { findCheckpoints, resolveStrategy } from "./checkpoints/layouts.js";
 export { nativeGroups } from "./checkpoints/native-groups.js";
 export * from "./topics/toolkit.js";
-export { Committer, type CommitterOptions } from "./groups/committer.js";
+export { Committer } from "./groups/committer.js";
 export type { Hold } from "./groups/offset-tracker.js";
 export { Pacer } from "./groups/pacer.js";
 export { Workers } from "./groups/workers.js";

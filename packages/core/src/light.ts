@@ -1,7 +1,7 @@
 // The part of core that a client needs: nothing here loads the engine, a binding or a native addon.
 // Like `internal`, it is for our own packages, and anything here may change or go in any release.
 
-export { type Deferred, deferred, ignore, KeyedQueue, Limiter, untilAborted } from "./base/async.js";
+export { ignore, KeyedQueue, Limiter, untilAborted } from "./base/async.js";
 export { randomId } from "./base/clock.js";
 export { type Context, createContext } from "./base/context.js";
 export { codeOf, hasCode, invalidArgument, isRetryable, messageOf, TierlineError } from "./base/errors.js";
@@ -18,7 +18,6 @@ export {
   checkListOptions,
   checkReadOptions,
   checkRetention,
-  checkTime,
 } from "./streams/arguments.js";
 export { rowMismatch } from "./streams/errors.js";
 export { flatten } from "./streams/flatten.js";

@@ -1,5 +1,6 @@
 import { type StoreStatus, TierlineError } from "@tierline/core";
 import type { FastifyInstance } from "fastify";
+import { GroupLagGauges } from "./group-lag.js";
 import { fatalProblem } from "./health.js";
 import type { Services } from "./http/services.js";
 import type { PrometheusMetrics } from "./metrics.js";
@@ -35,8 +36,11 @@ export function serveOperations(app: FastifyInstance, services: Services, metric
     );
   });
 
+  const lag = new GroupLagGauges(services);
+  app.addHook("onClose", async () => lag.close());
   app.get("/metrics", async (request, reply) => {
     accessOf(request).permit?.demandAll("read", "see the metrics");
+    await lag.refresh();
     reply.type("text/plain; version=0.0.4; charset=utf-8");
     return metrics.render();
   });

@@ -73,11 +73,6 @@ export function topicAttributeOf(stream: string, [key, value]: Row): Row | undef
   return [attribute, value.startsWith('"') ? JSON.parse(value) : headerOf(mapping) + value.slice(1)];
 }
 
-/** Such a row may be written as a volatile one. */
-export function isHeartbeatRow(key: string): boolean {
-  return fits(key, memberRows.key("GROUP", "members", "ID"));
-}
-
 function fits(key: string, pattern: string): boolean {
   const [parts, wanted] = [key.split("/"), pattern.split("/")];
   return (

@@ -24,6 +24,11 @@ export function isOutgrown(error: unknown): boolean {
   return hasCode(error, "ROW_MISMATCH") && String(error.details?.key).startsWith(barrierRows.prefix());
 }
 
+export function outgrownForEver(topic: string): TierlineError {
+  const message = `A partition of the topic "${topic}" has seen a growth that the topic has not. Grow it again.`;
+  return new TierlineError("TOPIC_DAMAGED", message);
+}
+
 /** Routes by one count of partitions. */
 export class Routes {
   readonly #router: Router;
@@ -205,9 +210,7 @@ export class Appender {
 
   async #learnNewCount(): Promise<void> {
     const { name, partitions } = await settle(this.layout);
-    if (partitions > this.#routes.partitions.length) return;
-    const message = `A partition of the topic "${name}" has seen a growth that the topic has not. Grow it again.`;
-    throw new TierlineError("TOPIC_DAMAGED", message);
+    if (partitions <= this.#routes.partitions.length) throw outgrownForEver(name);
   }
 
   #resume(): void {

@@ -51,7 +51,10 @@ export async function changeDescriptor(
   return readDescriptor(system, stream);
 }
 
-export function partitionNames({ name, feed, partitions }: Descriptor, count = partitions): string[] {
+export function partitionNames(
+  { name, feed, partitions }: Pick<Descriptor, "name" | "feed" | "partitions">,
+  count = partitions,
+): string[] {
   return Array.from({ length: count }, (_, index) =>
     feed ? feedPartitionName(index, name) : `${TOPICS_PREFIX}${name}/${index}`,
   );

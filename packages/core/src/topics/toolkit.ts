@@ -1,11 +1,10 @@
 // What another kind of topic shares with ours.
 export { partitionLost } from "../checkpoints/native.js";
-export { isOutgrown, Routes, type Share } from "./appender.js";
+export { isOutgrown, outgrownForEver, Routes } from "./appender.js";
 export { barriersOf } from "./barriers.js";
 export { Consumer, type FullAssignment, type PartitionAccess, Subscriptions } from "./consumer.js";
 export { deadLetterTopicOf, writeDeadLetter } from "./dead-letter.js";
-export { TOPICS_PREFIX } from "./descriptor.js";
-export { makeLasting } from "./host.js";
+export { partitionNames, TOPICS_PREFIX } from "./descriptor.js";
 export { positionRow } from "./log-positions.js";
 export {
   appendOptionsCheck,
@@ -23,13 +22,12 @@ export {
   parseGroupOptions,
   parseResetOptions,
   parseSubscribeOptions,
-  planReset,
   planResetTo,
   type SubscribeSettings,
   topicNotFound,
 } from "./options.js";
 export { reportSkipped, toTopicRecords } from "./partition-reader.js";
-export { type PulledJob, QueuePull } from "./queue-pull.js";
+export { QueuePull } from "./queue-pull.js";
 export { Router } from "./routing.js";
 export { partsOf, queueOf, type TopicParts } from "./stream-topic.js";
 export { withTopics } from "./with-topics.js";

@@ -15,7 +15,7 @@ export function streamNameOf({ url, query }: FastifyRequest): string | undefined
   return streamNameInPath(url) ?? (typeof stream === "string" ? stream : undefined);
 }
 
-export function streamNameInPath(path: string): string | undefined {
+function streamNameInPath(path: string): string | undefined {
   if (!path.startsWith(STREAM_ROOT)) return undefined;
   const queryStart = path.indexOf("?");
   try {

@@ -1,6 +1,12 @@
 import { hash } from "node:crypto";
-import { type RecordPosition, TierlineError, type TopicRecordFields } from "@tierline/core";
-import { invalidArgument, isOutgrown, Routes, type TopicParts } from "@tierline/core/internal";
+import type { RecordPosition, TopicRecordFields } from "@tierline/core";
+import {
+  invalidArgument,
+  isOutgrown,
+  outgrownForEver,
+  Routes,
+  type TopicParts,
+} from "@tierline/core/internal";
 import type { ProducerTurn } from "@tierline/core/light";
 import type { Call } from "./api.js";
 
@@ -55,11 +61,6 @@ export async function appendOnce(
     left = left.filter(({ place }) => !positions[place]);
   }
   return positions;
-}
-
-function outgrownForEver(topic: string): TierlineError {
-  const message = `A partition of the topic "${topic}" has seen a growth that the topic has not. Grow it again.`;
-  return new TierlineError("TOPIC_DAMAGED", message);
 }
 
 function digest(text: string): string {
