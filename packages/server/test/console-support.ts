@@ -123,7 +123,7 @@ export async function fillShop(url: string) {
     headers: { source: "checkout" },
   }));
   await api("POST", "topics/shop-orders/records", { records: orders });
-  await api("POST", "topics/shop-orders/groups/billing/reset", { to: "earliest" });
+  await api("POST", "topics/shop-orders/groups/billing/reset", { to: "earliest", create: true });
   await api("PUT", "topics/shop-mail");
   const mail = ["ada", "bob", "eve"].map((key) => ({ key, value: { to: `${key}@example.com` } }));
   await api("POST", "topics/shop-mail/records", { records: mail });

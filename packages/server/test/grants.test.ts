@@ -139,7 +139,7 @@ const PROBES: Record<string, Probe[]> = {
   [`GET ${GROUP}`]: [{}],
   [`DELETE ${GROUP}`]: [{}],
   [`GET ${GROUP}/dead-letters`]: [{}],
-  [`POST ${GROUP}/reset`]: [json({ to: "latest" })],
+  [`POST ${GROUP}/reset`]: [json({ to: "latest" }), json({ to: "latest", create: true })],
   ...Object.fromEntries(
     ["pause", "resume", "redrive", "take"].map((verb) => [`POST ${GROUP}/${verb}`, [{}]]),
   ),

@@ -276,6 +276,8 @@ test("jobs are taken, extended, failed, redriven and finished, at any node of a 
   expect(await take({ waitMs: 0 })).toEqual([]);
   await call(`POST ${group}/resume`);
   expect(await call(`POST ${group}/finish`, { id: (await take())[0].id })).toEqual({});
+  expect((await call("POST topics/t/groups/plian/reset", { since: 0 })).refusal).toBe("404 GROUP_NOT_FOUND");
+  await call("POST topics/t/groups/plain/reset", { to: "latest", create: true });
   await call("POST topics/t/groups/plain/reset", { since: 0 });
   expect((await call("GET topics/t/groups")).groups).toMatchObject([
     { records: 0, queue: { dead: 0 } },

@@ -38,6 +38,7 @@ const description = summary.extend({
   ),
 });
 const partitions = z.array(whole).optional().describe("All by default.");
+const create = z.boolean().optional().describe("Make the group if the topic has none of that name.");
 
 export function serveGroups(api: JsonApi): void {
   api.route(
@@ -92,8 +93,8 @@ export function serveGroups(api: JsonApi): void {
       summary: "Move a group to an end, an offset or a time",
       body: z.union(
         [
-          z.strictObject({ to: z.union([z.enum(["earliest", "latest"]), whole]), partitions }),
-          z.strictObject({ since: time, partitions }),
+          z.strictObject({ to: z.union([z.enum(["earliest", "latest"]), whole]), partitions, create }),
+          z.strictObject({ since: time, partitions, create }),
         ],
         'needs either "to" (earliest, latest or an offset) or "since" (a time)',
       ),
@@ -104,7 +105,10 @@ export function serveGroups(api: JsonApi): void {
       const { body } = call;
       const to =
         "since" in body ? new Date(body.since) : typeof body.to === "number" ? BigInt(body.to) : body.to;
-      return administer(call, (topic, group) => topic.reset(group, to, { partitions: body.partitions }));
+      return administer(call, async (topic, group) => {
+        if (!body.create) await requireGroup(topic, group);
+        await topic.reset(group, to, { partitions: body.partitions });
+      });
     },
   );
   api.route(
@@ -208,4 +212,11 @@ function sum(name: string, lags: PartitionLag[]): z.infer<typeof summary> {
 function noteOf({ headers }: SystemRecord, name: string): string | undefined {
   const value = headers.findLast((header) => header[0] === name)?.[1];
   return value && asBuffer(value).toString();
+}
+
+/** A misspelt name would make a new group, and leave the one that was meant where it is. */
+async function requireGroup(topic: TierlineTopic, group: string): Promise<void> {
+  if ((await topic.groups()).includes(group) || (await topic.describeGroup(group)).members.length > 0) return;
+  const message = `The topic "${topic.name}" has no such group. Check its name, or make it with "create": true.`;
+  throw new TierlineError("GROUP_NOT_FOUND", message);
 }
