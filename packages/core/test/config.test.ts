@@ -172,6 +172,8 @@ describe("loadConfig", () => {
     ["token=hush\nshards: 1", /line 1.*needs ": "/],
     ["Durability:\ntoken: hush", /gives durability no value/],
     ["encryption:\n  keys:\n", /gives encryption.keys no value/],
+    ["server:\n  access:\n", /gives server.access no value/],
+    ["server:\n  jwt:\n    secret:\n", /gives server.jwt.secret no value/],
     ["\n", /is empty/],
     ["- hush", /does not hold options/],
     ["#".repeat(2 ** 20 + 1), /larger than 1 MiB/],
@@ -194,12 +196,15 @@ describe("loadConfig", () => {
     expect(await loadConfig({ env: { TIERLINE_CONFIG: " " } })).toEqual({});
   });
 
-  test.each(["TIERLINE_ENCRYPTION_KEYS", "TIERLINE_DURABILITY", "TIERLINE_STORAGE_IMPLEMENTATION"])(
-    "an empty %s is an error",
-    async (name) => {
-      await expect(loadConfig({ env: { [name]: " " } })).rejects.toMatchObject(invalid(/is empty/));
-    },
-  );
+  test.each([
+    "TIERLINE_ENCRYPTION_KEYS",
+    "TIERLINE_DURABILITY",
+    "TIERLINE_STORAGE_IMPLEMENTATION",
+    "TIERLINE_SERVER_ACCESS",
+    "TIERLINE_SERVER_JWT_SECRET",
+  ])("an empty %s is an error", async (name) => {
+    await expect(loadConfig({ env: { [name]: " " } })).rejects.toMatchObject(invalid(/is empty/));
+  });
 
   test("a word that YAML takes for a boolean keeps its letter case", async () => {
     const file = await fileWith("c.yaml", "takeover: TRUE\nfilesystem: { root: True }");

@@ -7,7 +7,16 @@ import { isOptions, leavesOf } from "../loader/option-tree.js";
 
 const MAX_FILE_BYTES = 1024 * 1024;
 /** A template that left one of these empty would leave the data less safe. */
-export const NEVER_EMPTY = ["storageImplementation", "durability", "encryption", "encryption.keys"];
+export const NEVER_EMPTY = [
+  "storageImplementation",
+  "durability",
+  "encryption",
+  "encryption.keys",
+  "server.access",
+  "server.jwt",
+  "server.jwt.secret",
+  "server.jwt.jwksUrl",
+];
 
 export interface ConfigFile {
   isProperties: boolean;

@@ -49,7 +49,7 @@ export async function readSettings({
 }
 
 function checkNoneEmpty(env: NonNullable<ConfigSources["env"]>): void {
-  const guarded = NEVER_EMPTY.map((key) => VARIABLE_PREFIX + key.replace(".", ""));
+  const guarded = NEVER_EMPTY.map((key) => VARIABLE_PREFIX + key.replaceAll(".", ""));
   const empty = Object.keys(env).find((name) => env[name]?.trim() === "" && sameName(name, guarded));
   if (empty) throw new TierlineError("INVALID_CONFIG", `${empty} is empty. Give it a value, or unset it.`);
 }

@@ -18,6 +18,3 @@ export const FLAG_GAP = 128;
 export const MORE_DELIVER_AT = 1;
 /** Each header value's length is stored plus one, and 0 stands for null. */
 export const MORE_NULL_HEADERS = 2;
-
-/** No record is smaller, so removing records never makes a stream longer. */
-export const GAP_BYTES = FIXED_BYTES + 1;
