@@ -5,6 +5,7 @@ import { Dice } from "../../../test/simulation/src/world/dice.js";
 import { Cache } from "../src/base/cache.js";
 import { PagedTable } from "../src/metadata/paged-table.js";
 import { ALL_KEYS, type RowChange, withPrefix } from "../src/metadata/rows.js";
+import { visitFamilies } from "../src/metadata/visit-families.js";
 import { chunkNames, intercept, ioError } from "./segments/support.js";
 
 const context = createContext({ logger: silentLogger });
@@ -86,6 +87,21 @@ test.each([1, 2, 3, 4])("seed %i: the table does what a map does", async (seed) 
   await table.close();
   expect(await (await open(memory, { readOnly: true })).scan(ALL_KEYS)).toEqual(sorted(model));
   expect(await chunkNames(memory, "/runs/")).toEqual(table.runs.flat().map(({ name }) => `t/runs/${name}`));
+});
+
+test("large families are visited whole, with a bounded number of rows in memory", async () => {
+  const table = await open(new MemoryChunkStorage(), { sizes: {} });
+  // The first scan ends with a family's last row, and the second within a family.
+  const sizes = [3, 0, 32_765, 2, 40_000, 0, 5];
+  const families = sizes.map((_, index) => `f${index}\0`);
+  const rowsOf = (size, index) => Array.from({ length: size }, (_, at) => [families[index] + at, ""]);
+  await commit(table, sizes.flatMap(rowsOf));
+  const scans = vi.spyOn(table, "scanEach");
+  const visited = [];
+  await visitFamilies(table, families, (rows, index) => visited.push([index, rows.length]));
+  expect(visited).toEqual([...sizes.entries()].filter(([, size]) => size > 0));
+  expect(scans.mock.settledResults.map(({ value }) => value.length)).toEqual([32_768, 32_768, 5]);
+  await table.close();
 });
 
 test("a family that spans files is found from any key in it", async () => {

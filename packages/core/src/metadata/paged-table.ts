@@ -143,8 +143,8 @@ export class PagedTable implements RowSource {
     return this.#scan(range, limit, isOneFamily(range) ? hashFamily(range.from) : undefined, true);
   }
 
-  scanEach(families: readonly string[]): Promise<Row[]> {
-    return this.#merge(undefined, Infinity, (layers, runs) => [
+  scanEach(families: readonly string[], limit = Infinity): Promise<Row[]> {
+    return this.#merge(undefined, limit, (layers, runs) => [
       ...layers.map(({ rows }) => familiesCursor(rows, families)),
       ...runs.map((run) => this.#runs.familiesCursor(run, families)),
     ]);

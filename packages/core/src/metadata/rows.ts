@@ -18,7 +18,7 @@ export interface RowSource {
   /** As of one moment. Fewer than `limit` only if there are no more. */
   scan(range: KeyRange, limit?: number): Promise<Row[]>;
   /** Faster than a scan for each. Call it through the function of this name. */
-  scanEach?(families: readonly string[]): Promise<Row[]>;
+  scanEach?(families: readonly string[], limit?: number): Promise<Row[]>;
 }
 
 /** Ends a family: the rows whose keys agree up to here. They are found together, for the price of one. */
@@ -104,9 +104,15 @@ export async function scanFamilies(
 }
 
 /** The rows of the families, which are sorted and distinct. Each has its end, or is a key that starts no other. */
-export async function scanEach(source: RowSource, families: readonly string[]): Promise<Row[]> {
-  if (source.scanEach) return source.scanEach(families);
-  return (await Promise.all(families.map((family) => source.scan(withPrefix(family))))).flat();
+export async function scanEach(
+  source: RowSource,
+  families: readonly string[],
+  limit?: number,
+): Promise<Row[]> {
+  if (source.scanEach) return source.scanEach(families, limit);
+  return (await Promise.all(families.map((family) => source.scan(withPrefix(family), limit))))
+    .flat()
+    .slice(0, limit);
 }
 
 /** Rows that are all in memory. */
@@ -123,10 +129,11 @@ export function rowsUnder(source: RowSource, prefix: string): RowSource {
   return {
     get: (key) => source.get(prefix + key),
     scan: ({ from, to }, limit) => source.scan({ from: prefix + from, to: prefix + to }, limit).then(strip),
-    scanEach: (families) =>
+    scanEach: (families, limit) =>
       scanEach(
         source,
         families.map((family) => prefix + family),
+        limit,
       ).then(strip),
   };
 }

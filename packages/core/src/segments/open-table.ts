@@ -76,7 +76,7 @@ export async function openTable(
     {
       get: (key) => source().get(key),
       scan: (range, limit) => source().scan(range, limit),
-      scanEach: (families) => scanEach(source(), families),
+      scanEach: (families, limit) => scanEach(source(), families, limit),
     },
     cache,
   );
