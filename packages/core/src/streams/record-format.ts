@@ -12,7 +12,10 @@ export const FLAG_OWN_TIME = 16;
 export const FLAG_TIMELESS = 32;
 /** The body has a byte of the flags below. */
 export const FLAG_MORE = 64;
-/** Not a record: in place of a timestamp it has a count of sequence numbers that no record has. */
+/**
+ * Not a record: in place of a timestamp it has a count of sequence numbers that no record has. No record is smaller,
+ * so removing records never makes a stream longer.
+ */
 export const FLAG_GAP = 128;
 
 export const MORE_DELIVER_AT = 1;
