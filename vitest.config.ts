@@ -24,7 +24,7 @@ const quick = {
 };
 
 /** A fresh clone has no times of earlier runs. Vitest then goes by size, and would leave these short files to run alone at the end. */
-const TAKES_MINUTES = /\/(install-(git|clone|tarballs)|cluster\/faults)\.services\./;
+const TAKES_MINUTES = /\/install-(git|clone|tarballs)\.services\./;
 
 class LongestFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]) {
@@ -76,7 +76,16 @@ export default defineConfig({
       },
       {
         extends: true,
-        test: { name: "services", include: ["{packages/*/test,test}/**/*.services.test.ts"] },
+        test: {
+          name: "services",
+          include: ["{packages/*/test,test}/**/*.services.test.ts"],
+          exclude: ["test/cluster/**", "**/node_modules/**"],
+        },
+      },
+      // After the rest, since three nodes and their storage need the whole machine to keep their short leases.
+      {
+        extends: true,
+        test: { name: "cluster", include: ["test/cluster/*.services.test.ts"], sequence: { groupOrder: 1 } },
       },
     ],
   },

@@ -4,7 +4,7 @@ import { startAzurite, startHdfs, startMinio } from "../support/index.js";
 import { runFaults } from "./faults.js";
 import { startNodes, untilBalanced } from "./nodes.js";
 
-const TIMEOUT_MS = 300_000;
+const TIMEOUT_MS = 600_000;
 
 test.each([
   ["MinIO", startMinio, 2000],

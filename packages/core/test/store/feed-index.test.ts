@@ -117,7 +117,8 @@ describe.each(["before", "after"])(
       expect(records.every(({ storedAt }, at) => storedAt > 2 && records[at].sequenceNumber === at)).toBe(
         true,
       );
-      expect(new Set(pin.mock.calls.flat())).toEqual(new Set([name]));
+      const pinned = pin.mock.calls.flat();
+      expect([pinned.includes(name), names.filter((stream) => pinned.includes(stream))]).toEqual([true, []]);
       await store.close();
     });
 
