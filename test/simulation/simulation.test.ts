@@ -33,6 +33,7 @@ test.each([
   ["a tiered log that was removed does not come back after a power loss", "7442"],
   ["a feed that is made as another owner takes over fails too", "17758"],
   ["a follower learns of a truncation that made room in a full binding", "67855"],
+  ["a read follows the bytes of a concat that is tiered under it", "23240"],
 ])("%s", async (_, seed) => {
   expect(await simulate("--from", seed, "--seeds", "1")).toMatchObject({ passed: 1 });
 });

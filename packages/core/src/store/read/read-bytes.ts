@@ -1,5 +1,5 @@
 import { asBuffer, sliceParts } from "../../base/bytes.js";
-import { hasCode, invariant } from "../../base/errors.js";
+import { hasCode } from "../../base/errors.js";
 import { segmentNotFound } from "../../segments/errors.js";
 import { streamTruncated } from "../../streams/errors.js";
 import { segmentOf } from "../state/shard-record.js";
@@ -82,10 +82,10 @@ async function readUncached(
     return readFromTiers(shard, cache, borrowed.source, from + shift, end + shift, signal);
   }
   const packet = stream.tail.from(from).next().value?.packet ?? -1;
-  const parts = await cache.reread(packet, packet + 1);
+  const parts = packet < 0 ? [] : await cache.reread(packet, packet + 1);
   const bytes = copyFromTail(stream.tail, from, to, (position) => (position === packet ? parts : undefined));
-  // Once it is tiered, its pieces may be gone.
-  invariant(bytes.length > 0 || from < stream.tiered.offset, "the tail holds what tier 2 lacks");
+  // Once it is tiered, its pieces may be gone. The source of a concat is not told so, and its bytes are then the target's.
+  if (bytes.length === 0 && from >= stream.tiered.offset) throw segmentNotFound(segmentOf(stream));
   return bytes;
 }
 
