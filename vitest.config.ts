@@ -1,4 +1,4 @@
-import { readFileSync, statfsSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync, statfsSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { dirname, resolve } from "node:path";
 import { defineConfig } from "vitest/config";
@@ -14,10 +14,17 @@ function hasMemoryFolder() {
   return Math.min(bavail * bsize, process.availableMemory()) > 6 * 2 ** 30;
 }
 
+/** Vitest may kill a worker before that has removed its files, and in memory they must not stay. */
+function memoryFolder() {
+  const folder = mkdtempSync("/dev/shm/tests-");
+  process.once("exit", () => rmSync(folder, { recursive: true, force: true, maxRetries: 3 }));
+  return folder;
+}
+
 /** For `npm test`. The service tests use the disk, and may need the machine's certificates to install things. */
 const quick = {
   // A killed process leaves the same files there as on a disk, and a sync costs nothing.
-  ...(!process.env.TMPDIR && hasMemoryFolder() && { TMPDIR: "/dev/shm" }),
+  ...(!process.env.TMPDIR && hasMemoryFolder() && { TMPDIR: memoryFolder() }),
   // Both shorten the start of each process that a test spawns. Node 20 has no compile cache.
   NODE_EXTRA_CA_CERTS: "",
   NODE_COMPILE_CACHE: resolve(import.meta.dirname, "node_modules/.cache/compiled"),
