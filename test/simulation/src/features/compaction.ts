@@ -104,8 +104,9 @@ function aspectOf(): Aspect {
         }),
       },
     ],
-    // An erasure changes the index in the table, whose next commit decides the one before.
-    settle: (store) => store.collectGarbage(),
+    // An erasure changes the index in the table, whose next commit decides the one before. On a full binding,
+    // only a purge is sure to make that commit or fail.
+    settle: (store) => store.collectGarbage({ purge: condemned.size > 0 }),
     async observe(store, name, observed) {
       const stream = await store.openStream(name);
       const all = await collect(stream.read());
