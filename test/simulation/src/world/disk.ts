@@ -52,6 +52,9 @@ export class SimulatedDisk {
   losePower(): void {
     const { dice } = this.world;
     for (const { apply } of this.#unsynced.splice(0)) if (dice.chance(0.5)) apply(this.#durable);
+    // An old change in a directory cannot bring a file back once the directory's removal is durable.
+    for (const path of this.#durable.keys())
+      if (dirname(path) !== "/" && !this.#durable.has(dirname(path))) this.#durable.delete(path);
     for (const file of this.#durable.values()) {
       for (const { position, data } of file.unsynced.splice(0)) {
         const fate = dice.pick(["applied", "dropped", "torn"]);
